@@ -1,0 +1,156 @@
+//! Each command: options from its arguments, a call into the library, and its report.
+
+use std::path::Path;
+
+use indicatif::HumanBytes;
+use serde_json::json;
+use skipping_core::sql::{Action, parse_statements, split_names};
+use skipping_core::*;
+
+use crate::args::{Command, Common, OptimizeArgs, ReadTable, ScanArgs, Where, WriteArgs};
+use crate::reports::{self, counted};
+use crate::rows::{self, FileKind};
+use crate::screen::{Screen, printable};
+use crate::tables::Tables;
+
+/// Gives false if the command ran and found the table at fault.
+pub(crate) async fn run(command: Command, common: &Common, settings: Settings, screen: &Screen) -> Result<bool> {
+    let tables = Tables { common, settings };
+    let read = async |ReadTable { table, at_version }| tables.open(&table, at_version).await;
+    let execute = async |table: &str, action| {
+        screen.result(&tables.open(table, None).await?.execute(action).await?, reports::report)
+    };
+    match command {
+        Command::Demo { dir, format } => crate::demo::run(dir, format, &tables, screen).await?,
+        Command::Write(args) => write(args, &tables, screen).await?,
+        Command::Sql { statements, file } => {
+            sql(&file.map_or(Ok(statements.unwrap_or_default()), |file| read_text(&file))?, &tables, screen).await?
+        }
+        Command::Files { table, filter } => {
+            let report = read(table).await?.files(predicate(filter)?.as_deref()).await?;
+            screen.result(&report, |report| {
+                report.files.iter().map(|file| format!("{}\n", printable(&file.path))).collect()
+            })?;
+            screen.note(&reports::files_summary(&report));
+        }
+        Command::Scan(args) => scan(args, &tables, screen).await?,
+        Command::Explain { table, predicate } => {
+            screen.result(&read(table).await?.explain(&predicate).await?, reports::explanation)?
+        }
+        Command::Stats(table) => screen.result(&read(table).await?.stats().await?, reports::stats)?,
+        Command::Analyze { table, missing_only } => {
+            execute(&table, Action::Analyze(AnalyzeOptions { missing_only })).await?
+        }
+        Command::Verify(table) => {
+            let report = read(table).await?.verify().await?;
+            let printed = screen.result(&report, reports::verification);
+            return if report.faults.is_empty() { printed.map(|()| true) } else { Ok(false) };
+        }
+        Command::Optimize(args) => execute(&args.table.clone(), Action::Optimize(optimize_options(args)?)).await?,
+    }
+    Ok(true)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let text =
+        if path == Path::new("-") { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
+    text.map_err(|error| match error.kind() {
+        std::io::ErrorKind::InvalidData => {
+            Error::invalid(format!("{} is not UTF-8 text; save it as UTF-8", path.display()))
+        }
+        _ => Error::from(error).context(format!("cannot read {}", path.display())),
+    })
+}
+
+fn predicate(filter: Where) -> Result<Option<String>> {
+    filter.where_file.map_or(Ok(filter.predicate), |file| read_text(&file).map(Some))
+}
+
+/// The names in the values of a flag that may be repeated.
+fn names(flag: &str, lists: &[String]) -> Result<Vec<String>> {
+    if lists.iter().any(|list| list.trim().is_empty()) {
+        return Err(Error::invalid(format!("{flag} is empty; name a column, or leave the flag out")));
+    }
+    Ok(lists.iter().flat_map(|list| split_names(list)).collect())
+}
+
+async fn write(args: WriteArgs, tables: &Tables<'_>, screen: &Screen) -> Result<()> {
+    let options = WriteOptions {
+        partition_by: names("--partition-by", &args.partition_by)?,
+        properties: args.property.into_iter().collect(),
+        target_file_size: args.size.target_file_size,
+        max_rows_per_file: args.size.max_rows_per_file,
+    };
+    let source = tables.source(&args.table, args.format).await?;
+    screen.result(
+        &Table::write(&*source, read_input(&args.files)?, options, tables.settings.clone()).await?.1,
+        reports::write,
+    )
+}
+
+/// Stops at the first statement that fails. With `--json`, several give `{"results": […]}`.
+async fn sql(text: &str, tables: &Tables<'_>, screen: &Screen) -> Result<()> {
+    let (statements, mut results) = (parse_statements(text)?, Vec::new());
+    let count = statements.len();
+    for (statement, number) in statements.into_iter().zip(1..) {
+        let report = async { tables.open_named(&statement.table).await?.execute(statement.action).await };
+        let report = report.await.map_err(|error| {
+            if count == 1 { error } else { error.context(format!("statement {number} of {count}")) }
+        })?;
+        // The statements that remain must run even if nobody reads on.
+        if !screen.json {
+            screen.print(&reports::report(&report)).or_else(|error| screen.forgive_departure(error))?;
+        }
+        results.push(report);
+    }
+    let value = if let [only] = results.as_slice() { json!(only) } else { json!({ "results": results }) };
+    screen.result(&value, |_| String::new())
+}
+
+async fn scan(args: ScanArgs, tables: &Tables<'_>, screen: &Screen) -> Result<()> {
+    let output = args.output.map(|path| FileKind::of(&path).map(|kind| (path, kind))).transpose()?;
+    let options = ScanOptions {
+        filter: predicate(args.filter)?,
+        columns: names("--columns", &args.columns)?,
+        limit: args.limit,
+        no_skipping: args.no_skipping,
+    };
+    let table = tables.open(&args.table.table, args.table.at_version).await?;
+    let bytes_read = || table.info().storage.data_bytes_read();
+    if args.count {
+        let count = table.count(options).await?;
+        return screen.result(&json!({ "count": count, "bytes_read": bytes_read() }), |_| count.to_string());
+    }
+    let scan = table.scan(options).await?;
+    let (kept, total) = scan.files();
+    let count = match &output {
+        Some((path, kind)) => rows::export(scan, path, *kind).await?,
+        None => rows::print(scan, screen).await?,
+    };
+    if screen.json {
+        let summary =
+            json!({ "count": count, "files_kept": kept, "files_total": total, "bytes_read": bytes_read() }).to_string();
+        // Printed rows have opened the object already.
+        screen.print_json(&format!("{}\n", &summary[usize::from(output.is_none())..]))?;
+    }
+    screen.note(&format!(
+        "{} from {kept} of {}; read {}.",
+        counted(count, "row"),
+        counted(total, "file"),
+        HumanBytes(bytes_read())
+    ));
+    Ok(())
+}
+
+fn optimize_options(args: OptimizeArgs) -> Result<OptimizeOptions> {
+    Ok(OptimizeOptions {
+        filter: predicate(args.filter)?,
+        zorder_by: names("--zorder-by", &args.zorder_by)?,
+        full: args.full,
+        dry_run: args.dry_run,
+        target_file_size: args.size.target_file_size,
+        max_rows_per_file: args.size.max_rows_per_file,
+        max_bytes: args.max_bytes,
+        ..OptimizeOptions::default()
+    })
+}

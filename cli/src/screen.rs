@@ -1,0 +1,108 @@
+//! Results go to stdout, and progress and notes to stderr. No control character from a table
+//! reaches either raw.
+
+use std::borrow::Cow;
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::Serialize;
+use skipping_core::{Error, Progress, Result};
+
+use crate::args::Common;
+use crate::progress::Bar;
+
+pub(crate) struct Screen {
+    pub(crate) json: bool,
+    quiet: bool,
+    bar: Option<Arc<Bar>>,
+    reader_has_left: AtomicBool,
+}
+
+impl Screen {
+    pub(crate) fn new(common: &Common) -> Self {
+        let bar = (!common.quiet && std::io::stderr().is_terminal()).then(Arc::default);
+        Self { json: common.json, quiet: common.quiet, bar, reader_has_left: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn progress(&self) -> Option<Arc<dyn Progress>> {
+        self.bar.clone().map(|bar| bar as _)
+    }
+
+    /// Prints a result: as JSON if that was asked for, and otherwise as `text` gives it.
+    pub(crate) fn result<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        if self.json {
+            self.print_json(&(serde_json::to_string(value).map_err(Error::internal)? + "\n"))
+        } else {
+            self.print(&text(value))
+        }
+    }
+
+    /// Prints lines.
+    pub(crate) fn print(&self, text: &str) -> Result<()> {
+        self.write(&text.split_terminator('\n').flat_map(|line| [printable(line), "\n".into()]).collect::<String>())
+    }
+
+    /// JSON escapes only the controls below U+0020, and terminals act on some others too.
+    pub(crate) fn print_json(&self, json: &str) -> Result<()> {
+        self.write(&escape(json, |character| character != '\n', |character| format!("\\u{:04x}", u32::from(character))))
+    }
+
+    fn write(&self, text: &str) -> Result<()> {
+        self.clear_bar();
+        let mut stdout = std::io::stdout().lock();
+        let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+        self.reader_has_left.store(
+            written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe),
+            Ordering::Relaxed,
+        );
+        Ok(written?)
+    }
+
+    pub(crate) fn reader_has_left(&self) -> bool {
+        self.reader_has_left.load(Ordering::Relaxed)
+    }
+
+    /// Lets work go on after an error that only says that nobody reads the output any more.
+    pub(crate) fn forgive_departure(&self, error: Error) -> Result<()> {
+        if self.reader_has_left.swap(false, Ordering::Relaxed) { Ok(()) } else { Err(error) }
+    }
+
+    pub(crate) fn note(&self, text: &str) {
+        if !self.quiet {
+            self.warn(text);
+        }
+    }
+
+    pub(crate) fn error(&self, error: &Error) {
+        self.warn(&format!("error: {error}"));
+    }
+
+    fn warn(&self, text: &str) {
+        self.clear_bar();
+        for line in text.split_terminator('\n') {
+            drop(writeln!(std::io::stderr(), "{}", printable(line)));
+        }
+    }
+
+    fn clear_bar(&self) {
+        self.bar.iter().for_each(|bar| bar.clear());
+    }
+}
+
+/// Text with its control characters spelled out.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    escape(text, |_| true, |character| character.escape_default().collect())
+}
+
+fn escape(text: &str, applies: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> Cow<'_, str> {
+    // The bidirectional overrides are not controls to Unicode, but they reorder the rest of a line.
+    let is_unsafe = |character: char| {
+        (character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
+            && applies(character)
+    };
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars().map(|character| if is_unsafe(character) { spell(character) } else { character.into() }).collect()
+}

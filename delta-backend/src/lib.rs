@@ -1,0 +1,58 @@
+//! Data skipping, ANALYZE and OPTIMIZE ZORDER for Delta Lake tables.
+//!
+//! This crate re-exports all of `skipping-core`, `arrow` and `object_store`, so it is the only
+//! dependency that a program needs. `examples/delta.rs` runs the whole job.
+//!
+//! ```no_run
+//! # async fn run() -> delta_backend::Result<()> {
+//! use delta_backend::{OptimizeOptions, ScanOptions};
+//!
+//! let mut table = delta_backend::open("events").await?;
+//! table.optimize(OptimizeOptions::zorder_by(["eventType", "userId"])).await?;
+//! let clicks = table.scan(ScanOptions::matching("eventType = 'click'")).await?.into_batches().await?;
+//! # Ok(()) }
+//! ```
+
+mod actions;
+mod commit;
+mod log;
+mod partition;
+mod protocol;
+mod schema;
+mod settable;
+mod source;
+mod stats;
+mod table;
+
+pub use skipping_core::*;
+pub use source::DeltaSource;
+
+use arrow::array::RecordBatchReader;
+
+const FORMAT: properties::Format = properties::Format {
+    name: "delta",
+    target_size_key: "delta.targetFileSize",
+    stores_partition_columns: false,
+    counts_null_containers: true,
+    lists_boolean_and_binary: false,
+    max_covers_nan: true,
+    has_empty_partition_values: false,
+    has_manifests: false,
+};
+
+/// Opens the newest version of the table in a folder or at `s3://bucket/prefix`.
+///
+/// For storage options or an older version, use [`Table::open`] with a [`DeltaSource`].
+pub async fn open(location: &str) -> Result<Table> {
+    Table::open(&DeltaSource::new(Storage::open(location, &Properties::new())?), None).await
+}
+
+/// Appends rows to the table at a location, and creates it if there is none.
+pub async fn write(
+    location: &str,
+    rows: impl RecordBatchReader + Send + 'static,
+    options: WriteOptions,
+) -> Result<Table> {
+    let source = DeltaSource::new(Storage::open(location, &Properties::new())?);
+    Ok(Table::write(&source, rows, options, Settings::default()).await?.0)
+}

@@ -1,0 +1,298 @@
+//! A Delta table at one version.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use delta_kernel::Snapshot;
+use delta_kernel::scan::StatsOptions;
+use delta_kernel::schema::StructType;
+use delta_kernel::table_features::ColumnMappingMode;
+use futures::stream::{self, BoxStream, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
+use skipping_core::backend::{
+    Backend, Change, Deletes, FileRequest, Lineage, Listing, Operation, Outcome, PartitionField, RoaringTreemap,
+};
+use skipping_core::properties::{NativeRules, Selection, lookup};
+use skipping_core::{
+    ColumnId, DataFile, Error, Field, FileStats, HistoryEntry, Properties, Result, Schema, TableInfo, Type,
+};
+
+use crate::actions::{Add, Metadata, Protocol};
+use crate::log::{AddBatch, Log};
+use crate::stats::{self, Decoder, EXTRA_TAG};
+use crate::{FORMAT, commit, partition, schema, settable};
+
+/// The name under which Spark and we cluster a table with clustering columns.
+pub(crate) const CLUSTERING_PROVIDER: &str = "liquid";
+
+#[derive(Clone)]
+pub(crate) struct DeltaTable {
+    pub(crate) log: Log,
+    /// `None` until the table is created.
+    pub(crate) snapshot: Option<Arc<Snapshot>>,
+    pub(crate) protocol: Protocol,
+    pub(crate) metadata: Metadata,
+    pub(crate) info: TableInfo,
+    delta_schema: Arc<StructType>,
+    was_float: Vec<ColumnId>,
+}
+
+impl DeltaTable {
+    pub(crate) async fn load(log: Log, version: Option<i64>) -> Result<Option<Self>> {
+        let Some(snapshot) = log.snapshot(version).await? else { return Ok(None) };
+        let configuration = snapshot.table_configuration();
+        let (protocol, metadata): (Protocol, Metadata) =
+            (ours(configuration.protocol())?, ours(configuration.metadata())?);
+        protocol.check_read()?;
+        let mut table = Self::new(log, protocol, metadata, snapshot.schema(), configuration.column_mapping_mode())?;
+        let version = snapshot.version() as i64;
+        (table.info.id, table.info.version, table.info.sequence) =
+            (Some(table.metadata.id.clone()), Some(version), version);
+        table.snapshot = Some(snapshot);
+        if table.protocol.lists("clustering") {
+            table.info.clustering = table.clustering_columns().await?;
+        }
+        Ok(Some(table))
+    }
+
+    pub(crate) fn draft(
+        log: Log,
+        fields: Vec<Field>,
+        partition_by: &[String],
+        configuration: Properties,
+    ) -> Result<Self> {
+        let delta_schema = schema::delta_schema(&fields)?;
+        let protocol =
+            Protocol::for_new_table(fields.iter().any(|field| field.ty.contains(&|ty| *ty == Type::TIMESTAMP_NTZ)));
+        let rest =
+            [("format", json!({"provider": "parquet", "options": {}})), ("createdTime", json!(commit::now_ms()))];
+        let metadata = Metadata {
+            id: uuid::Uuid::new_v4().to_string(),
+            schema_string: serde_json::to_string(&delta_schema).map_err(Error::internal)?,
+            partition_columns: partition::columns_for_new_table(
+                &Schema::new(schema::fields(&delta_schema, false)?),
+                partition_by,
+            )?,
+            configuration,
+            rest: rest.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+        };
+        Self::new(log, protocol, metadata, delta_schema.into(), ColumnMappingMode::None)
+    }
+
+    fn new(
+        log: Log,
+        protocol: Protocol,
+        metadata: Metadata,
+        delta_schema: Arc<StructType>,
+        mapping: ColumnMappingMode,
+    ) -> Result<Self> {
+        let has_mapped_columns = mapping != ColumnMappingMode::None;
+        let schema = Schema::new(schema::fields(&delta_schema, has_mapped_columns)?);
+        let schema = if mapping == ColumnMappingMode::Id { schema.matched_by_id() } else { schema };
+        let (partitioning, properties) =
+            (partition::fields(&schema, &metadata.partition_columns)?, metadata.configuration.clone());
+        let was_float = schema
+            .leaves()
+            .filter(|(_, column)| schema::was_float(&delta_schema, &column.path))
+            .map(|(id, _)| id)
+            .collect();
+        let info = TableInfo {
+            format: &FORMAT,
+            id: None,
+            sql_name: skipping_core::sql::quote(log.storage.root()),
+            storage: log.storage.clone(),
+            commits_by_put: true,
+            version: None,
+            sequence: -1,
+            selection: selection(&schema, &partitioning, &properties),
+            schema: Arc::new(schema),
+            has_mapped_columns,
+            specs: [(0, partitioning)].into(),
+            spec: 0,
+            features: protocol.describe(),
+            clustering: Vec::new(),
+            lineage: lineage_fields(&protocol, &properties)?,
+            data_folder: "",
+            codec: lookup(&properties, "delta.parquet.compression.codec").map(str::to_owned),
+            bloom_filters: Vec::new(),
+            properties,
+        };
+        Ok(Self { log, snapshot: None, protocol, metadata, info, delta_schema, was_float })
+    }
+
+    /// The configuration of a metadata domain; null if the table has none.
+    pub(crate) async fn domain(&self, name: &'static str) -> Result<Json> {
+        let Some(snapshot) = self.snapshot.clone() else { return Ok(Json::Null) };
+        let text = self.log.with_kernel(move |engine| snapshot.get_domain_metadata_internal(name, engine)).await?;
+        serde_json::from_str(text.as_deref().unwrap_or("null"))
+            .map_err(|error| Error::corrupt(format!("the domain {name} is unreadable: {error}")))
+    }
+
+    /// Spark stores each key as an array of physical names, and the protocol's example as one string.
+    async fn clustering_columns(&self) -> Result<Vec<ColumnId>> {
+        let find = |key: &Json| {
+            let is_key = |path: &Vec<String>| *key == json!(path) || *key == json!(path.join("."));
+            let found = self.info.schema.columns().iter().position(|column| is_key(&column.physical_path));
+            found.ok_or_else(|| Error::corrupt(format!("the table is clustered by {key}, which is not in its schema")))
+        };
+        self.domain("delta.clustering").await?["clusteringColumns"].as_array().into_iter().flatten().map(find).collect()
+    }
+
+    pub(crate) fn is_on(&self, property: &str) -> bool {
+        is_on(&self.info.properties, property)
+    }
+
+    pub(crate) fn adds(&self, with_stats: bool) -> BoxStream<'static, Result<AddBatch>> {
+        // Only when asked for typed statistics too does the kernel turn a checkpoint's into JSON.
+        let has_struct_only = lookup(&self.info.properties, "delta.checkpoint.writeStatsAsJson")
+            .is_some_and(|value| value.eq_ignore_ascii_case("false"));
+        let stats = match with_stats {
+            false => StatsOptions::none(),
+            true if has_struct_only => StatsOptions::all(),
+            true => StatsOptions::json_only(),
+        };
+        self.snapshot.clone().map_or_else(|| stream::empty().boxed(), |snapshot| self.log.live_files(snapshot, stats))
+    }
+
+    fn decoder(&self, columns: impl Iterator<Item = ColumnId>, as_stored: bool) -> Decoder {
+        Decoder::new(
+            &self.info.schema,
+            columns,
+            &self.was_float,
+            FORMAT.prefix_length(&self.info.properties),
+            as_stored,
+        )
+    }
+
+    pub(crate) fn encode_stats(
+        &self,
+        rows: u64,
+        stats: &FileStats,
+        is_wide: bool,
+        previous: Option<&str>,
+    ) -> (String, Option<String>) {
+        stats::encode(&self.info.schema, FORMAT.prefix_length(&self.info.properties), rows, stats, is_wide, previous)
+    }
+
+    fn data_file(&self, decoder: &Decoder, add: Add) -> Result<DataFile> {
+        let Add { file, stats, modification_time, clustering_provider, .. } = add;
+        let (rows, stats) = decoder.decode(stats.as_deref(), file.tags.get(EXTRA_TAG).and_then(Option::as_deref));
+        let deletes = Deletes {
+            positions: file.deletion_vector.iter().map(|vector| json!(vector).to_string()).collect(),
+            position_count: file.deletion_vector.map(|vector| vector.cardinality as u64),
+            equality: Vec::new(),
+        };
+        Ok(DataFile {
+            location: self.log.location(&file.path),
+            key: file.path,
+            foreign_format: None,
+            bytes: file.size.max(0) as u64,
+            rows,
+            partition: partition::decode(self.info.partition_fields(0), &file.partition_values)?,
+            stats,
+            deletes,
+            added: modification_time,
+            lineage: Lineage { first_row_id: file.base_row_id, version: file.default_row_commit_version },
+            reserved: !self.info.clustering.is_empty()
+                && clustering_provider.is_some_and(|provider| provider != CLUSTERING_PROVIDER),
+        })
+    }
+}
+
+/// One of the kernel's actions as our own, by way of the JSON that both stand for.
+fn ours<T: DeserializeOwned>(action: impl Serialize) -> Result<T> {
+    serde_json::to_value(action).and_then(serde_json::from_value).map_err(Error::internal)
+}
+
+fn is_on(properties: &Properties, property: &str) -> bool {
+    lookup(properties, property).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+fn selection(schema: &Schema, partitioning: &[PartitionField], properties: &Properties) -> Selection {
+    let partition_columns: Vec<_> = partitioning.iter().filter_map(|field| field.source).collect();
+    Selection::resolve(&FORMAT, schema, &partition_columns, properties, NativeRules::default())
+}
+
+fn lineage_fields(protocol: &Protocol, properties: &Properties) -> Result<Option<[Field; 2]>> {
+    let field = |key: &str| {
+        let name = lookup(properties, key)
+            .ok_or_else(|| Error::corrupt(format!("the table tracks rows but lacks the property {key}")));
+        name.map(|name| Field::new(name, Type::Long))
+    };
+    if !protocol.lists("rowTracking") || !is_on(properties, "delta.enableRowTracking") {
+        return Ok(None);
+    }
+    Ok(Some([
+        field("delta.rowTracking.materializedRowIdColumnName")?,
+        field("delta.rowTracking.materializedRowCommitVersionColumnName")?,
+    ]))
+}
+
+#[async_trait]
+impl Backend for DeltaTable {
+    fn info(&self) -> &TableInfo {
+        &self.info
+    }
+
+    fn check(&self, operation: Operation) -> Result<()> {
+        self.protocol.check_write(operation, &self.delta_schema, &self.info.properties)
+    }
+
+    fn files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>> {
+        let shared = Arc::new((self.clone(), self.decoder(request.columns.into_iter(), request.as_stored)));
+        let decode = move |batch: Result<AddBatch>| {
+            let shared = shared.clone();
+            let decode =
+                move || batch?.adds()?.into_iter().map(|add| shared.0.data_file(&shared.1, add)).collect::<Result<_>>();
+            async move { Ok(Listing { files: tokio::task::spawn_blocking(decode).await??, skipped_files: 0 }) }
+        };
+        self.adds(true).map(decode).buffered(request.threads).boxed()
+    }
+
+    async fn deleted_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
+        match file.deletes.positions.first() {
+            Some(vector) => self.log.deleted_rows(serde_json::from_str(vector).map_err(Error::internal)?).await,
+            None => Ok(RoaringTreemap::new()),
+        }
+    }
+
+    fn stored_form(&self, file: &DataFile) -> FileStats {
+        let (stats, extra) = self.encode_stats(file.rows.unwrap_or(0), &file.stats, file.has_deletes(), None);
+        self.decoder(file.stats.keys().copied(), true).decode(Some(&stats), extra.as_deref()).1
+    }
+
+    fn complete_properties(&self, wanted: Properties) -> Result<Properties> {
+        let properties = settable::checked(&self.protocol, &self.info.properties, wanted)?;
+        let after = selection(&self.info.schema, self.info.partition_fields(0), &properties);
+        match self
+            .info
+            .clustering
+            .iter()
+            .find(|&&key| after.detail(key).is_none() && self.info.selection.detail(key).is_some())
+        {
+            Some(&key) => Err(Error::invalid(format!(
+                "the table is clustered by {}, which must keep its statistics; include it",
+                self.info.schema[key]
+            ))),
+            None => Ok(properties),
+        }
+    }
+
+    async fn commit(&self, change: &Change) -> Result<Outcome<Option<i64>>> {
+        commit::commit(self, change).await
+    }
+
+    async fn refresh(&self) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(match Self::load(self.log.clone(), None).await? {
+            Some(newest) => newest,
+            None if self.snapshot.is_none() => self.clone(),
+            None => return Err(self.info.vanished()),
+        }))
+    }
+
+    async fn history(&self) -> Result<Vec<HistoryEntry>> {
+        self.log.history().await
+    }
+}

@@ -1,0 +1,222 @@
+//! The REST catalog.
+
+use async_trait::async_trait;
+use reqwest::StatusCode;
+use serde_json::{Value as Json, json};
+use skipping_core::backend::Outcome;
+use skipping_core::{Error, Properties, Result};
+
+use super::rest_client::{RestClient, pause, texts};
+use super::{Catalog, CatalogOptions, Identifier, KeptStorage, Version};
+use crate::metadata::{Metadata, Update};
+
+const COMMIT_ATTEMPTS: u32 = 3;
+
+/// The catalog's names for the settings of an S3 store, and ours.
+const VENDED_OPTIONS: [(&str, &str); 6] = [
+    ("s3.access-key-id", "aws_access_key_id"),
+    ("s3.secret-access-key", "aws_secret_access_key"),
+    ("s3.session-token", "aws_session_token"),
+    ("s3.endpoint", "aws_endpoint"),
+    ("client.region", "aws_region"),
+    ("s3.region", "aws_region"),
+];
+
+pub(super) struct RestCatalog {
+    client: RestClient,
+    table: Identifier,
+    /// The namespace as a part of a path.
+    namespace: String,
+    storage_options: Properties,
+    storage: KeptStorage,
+}
+
+impl RestCatalog {
+    pub(super) fn new(options: &CatalogOptions, table: Identifier) -> Result<Self> {
+        let (namespace, storage_options) = (table.namespace.join("\u{1f}"), options.storage_options.clone());
+        Ok(Self {
+            client: RestClient::new(options)?,
+            table,
+            namespace,
+            storage_options,
+            storage: KeptStorage::default(),
+        })
+    }
+
+    fn table_path(&self) -> [&str; 4] {
+        ["namespaces", &self.namespace, "tables", &self.table.name]
+    }
+
+    /// A version from a `LoadTableResult`, with the storage settings that it vends.
+    async fn version(&self, mut result: Json, exists: bool) -> Result<Version> {
+        let metadata = Metadata::from_json(result["metadata"].take())?;
+        let covers_table = |entry: &&Json| {
+            entry["prefix"].as_str().is_some_and(|prefix| format!("{}/", metadata.location).starts_with(prefix))
+        };
+        let credentials = result["storage-credentials"].as_array().into_iter().flatten().filter(covers_table);
+        let closest =
+            credentials.max_by_key(|entry| entry["prefix"].as_str().map(str::len)).map(|entry| texts(&entry["config"]));
+        let vended: Properties = self
+            .client
+            .configuration()
+            .await?
+            .clone()
+            .into_iter()
+            .chain(texts(&result["config"]))
+            .chain(closest.unwrap_or_default())
+            .collect();
+
+        let has_own_keys = self.storage_options.keys().any(|key| key.to_lowercase().ends_with("access_key_id"));
+        let applies = |(theirs, ours): &&(&str, &str)| {
+            let is_given = self.storage_options.keys().any(|key| key.to_lowercase().contains(&ours["aws_".len()..]));
+            !(is_given || has_own_keys && *theirs == "s3.session-token")
+        };
+        let mut options: Properties = VENDED_OPTIONS
+            .iter()
+            .filter(applies)
+            .filter_map(|(theirs, ours)| Some(((*ours).to_owned(), vended.get(*theirs)?.clone())))
+            .collect();
+        if options.get("aws_endpoint").is_some_and(|endpoint| endpoint.starts_with("http://")) {
+            options.insert("aws_allow_http".into(), "true".into());
+        }
+        options.extend(self.storage_options.clone());
+        let file = exists.then(|| result["metadata-location"].as_str().unwrap_or_default().to_owned());
+        Ok(Version { storage: self.storage.at(&metadata.location, &options)?, metadata, file })
+    }
+
+    /// What became of a commit whose reply did not say; `None` while the table is still at `base`,
+    /// where a request that is under way could yet succeed.
+    async fn fate(&self, base: &Version, update: &Update) -> Result<Option<Outcome<()>>> {
+        let Some(now) = self.load().await? else { return Ok(None) };
+        let is_ours = match update {
+            Update::Snapshot(snapshot) => now.metadata.snapshot(snapshot.snapshot_id).is_some(),
+            Update::Properties(properties) => now.metadata.properties == *properties,
+        };
+        let has_moved = base.file.is_none() || requirements(&now.metadata) != requirements(&base.metadata);
+        Ok(if is_ours { Some(Outcome::Committed(())) } else { has_moved.then_some(Outcome::LostRace) })
+    }
+}
+
+/// What must not have changed for a commit on top of this version to be right.
+fn requirements(base: &Metadata) -> Vec<Json> {
+    let main = base.current_snapshot().ok().flatten().map(|snapshot| snapshot.snapshot_id);
+    vec![
+        json!({ "type": "assert-table-uuid", "uuid": base.table_uuid }),
+        json!({ "type": "assert-ref-snapshot-id", "ref": "main", "snapshot-id": main }),
+        json!({ "type": "assert-current-schema-id", "current-schema-id": base.json["current-schema-id"].as_i64().unwrap_or(0) }),
+        json!({ "type": "assert-default-spec-id", "default-spec-id": base.default_spec_id }),
+    ]
+}
+
+fn commit_request(base: &Version, update: &Update) -> Json {
+    let (metadata, json) = (&base.metadata, &base.metadata.json);
+    let (requirements, mut updates) = match base.file {
+        Some(_) => (requirements(metadata), Vec::new()),
+        None => (
+            vec![json!({ "type": "assert-create" })],
+            vec![
+                json!({ "action": "assign-uuid", "uuid": metadata.table_uuid }),
+                json!({ "action": "upgrade-format-version", "format-version": metadata.format_version }),
+                json!({ "action": "add-schema", "schema": json["schemas"][0], "last-column-id": json["last-column-id"] }),
+                json!({ "action": "set-current-schema", "schema-id": -1 }),
+                json!({ "action": "add-spec", "spec": json["partition-specs"][0] }),
+                json!({ "action": "set-default-spec", "spec-id": -1 }),
+                json!({ "action": "add-sort-order", "sort-order": json["sort-orders"][0] }),
+                json!({ "action": "set-default-sort-order", "sort-order-id": -1 }),
+                json!({ "action": "set-location", "location": metadata.location }),
+                json!({ "action": "set-properties", "updates": metadata.properties }),
+            ],
+        ),
+    };
+    match update {
+        Update::Snapshot(snapshot) => {
+            let mut branch = metadata.main_branch_at(snapshot.snapshot_id);
+            (branch["action"], branch["ref-name"]) = (json!("set-snapshot-ref"), json!("main"));
+            updates.extend([json!({ "action": "add-snapshot", "snapshot": snapshot }), branch]);
+        }
+        Update::Properties(properties) => {
+            let set: Properties = properties
+                .clone()
+                .into_iter()
+                .filter(|(key, value)| metadata.properties.get(key) != Some(value))
+                .collect();
+            let removed: Vec<_> = metadata.properties.keys().filter(|key| !properties.contains_key(*key)).collect();
+            updates.extend([
+                json!({ "action": "set-properties", "updates": set }),
+                json!({ "action": "remove-properties", "removals": removed }),
+            ]);
+        }
+    }
+    json!({ "requirements": requirements, "updates": updates })
+}
+
+#[async_trait]
+impl Catalog for RestCatalog {
+    async fn load(&self) -> Result<Option<Version>> {
+        let reply = self.client.get(&self.table_path()).await?;
+        if reply.status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        self.version(self.client.success(reply, &format!("load {}", self.table))?, true).await.map(Some)
+    }
+
+    /// A staged creation, which the catalog does not record until it is committed.
+    async fn draft(&self, metadata: Json) -> Result<Version> {
+        let mut request = json!({
+            "name": self.table.name,
+            "schema": metadata["schemas"][0],
+            "partition-spec": metadata["partition-specs"][0],
+            "properties": metadata["properties"],
+            "stage-create": true,
+        });
+        request["properties"][crate::create::FORMAT_VERSION] = metadata["format-version"].to_string().into();
+        if self.client.get(&self.table_path()[..2]).await?.status == StatusCode::NOT_FOUND {
+            self.client.post(&["namespaces"], &json!({ "namespace": self.table.namespace })).await??;
+        }
+        let reply = self.client.post(&self.table_path()[..3], &request).await??;
+        self.version(self.client.success(reply, &format!("create {}", self.table))?, false).await
+    }
+
+    /// The request asserts the main branch's snapshot, so sending it again cannot apply it twice.
+    async fn publish(&self, base: &Version, update: &Update) -> Result<Outcome<()>> {
+        let (request, action) = (commit_request(base, update), format!("commit to {}", self.table));
+        let mut doubt: Option<Error> = None;
+        for attempt in 0..COMMIT_ATTEMPTS {
+            let refusal = match self.client.post(&self.table_path(), &request).await {
+                Ok(Ok(reply)) if reply.status.is_success() => return Ok(Outcome::Committed(())),
+                Ok(Ok(reply)) if reply.may_pass() => {
+                    doubt = Some(self.client.refusal(&reply, &action));
+                    None
+                }
+                Ok(Err(error)) => {
+                    doubt = Some(error);
+                    None
+                }
+                Ok(Ok(reply)) => Some((reply.status == StatusCode::CONFLICT, self.client.refusal(&reply, &action))),
+                Err(error) => Some((false, error)),
+            };
+            // Even a refusal may answer a proxy's second try of a request that succeeded.
+            match (self.fate(base, update).await, refusal.filter(|_| doubt.is_none())) {
+                (Ok(Some(outcome)), _) => return Ok(outcome),
+                (Ok(None), Some((true, _))) => return Ok(Outcome::LostRace),
+                // Some servers call a sequence number that another branch has taken invalid.
+                (Ok(None), Some(_)) if self.load().await?.is_some_and(|now| now.file != base.file) => {
+                    return Ok(Outcome::LostRace);
+                }
+                (_, Some((false, error))) => return Err(error),
+                (Err(error), _) => doubt = doubt.or(Some(error)),
+                (Ok(None), None) => {}
+            }
+            pause(attempt).await;
+        }
+        Ok(Outcome::Unknown(doubt.unwrap_or_else(|| Error::internal("no commit was attempted"))))
+    }
+
+    fn describe(&self) -> String {
+        format!("{} in the catalog {}", self.table, self.client.describe())
+    }
+
+    fn sql_name(&self) -> String {
+        self.table.to_string()
+    }
+}

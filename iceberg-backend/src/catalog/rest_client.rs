@@ -1,0 +1,251 @@
+//! Requests to a REST catalog: its configuration, its tokens, and retries of what is safe to repeat.
+
+use std::time::Duration;
+
+use reqwest::{Client, Method, RequestBuilder, StatusCode};
+use serde_json::Value as Json;
+use skipping_core::{Error, ErrorKind, Properties, Result};
+use tokio::sync::{Mutex, OnceCell};
+use url::Url;
+
+use super::CatalogOptions;
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+const READ_ATTEMPTS: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const KNOWN_PROPERTIES: [&str; 6] = ["token", "credential", "scope", "oauth2-server-uri", "prefix", "warehouse"];
+
+/// The specification's status for an expired token, besides 401.
+const AUTHENTICATION_TIMEOUT: u16 = 419;
+
+pub(super) struct RestClient {
+    http: Client,
+    address: Url,
+    properties: Properties,
+    token: Mutex<Option<String>>,
+    configuration: OnceCell<Properties>,
+}
+
+pub(super) struct Reply {
+    pub(super) status: StatusCode,
+    pub(super) body: Json,
+}
+
+impl RestClient {
+    pub(super) fn new(options: &CatalogOptions) -> Result<Self> {
+        let mut properties = options.properties.clone();
+        if let Some(key) =
+            properties.keys().find(|key| !KNOWN_PROPERTIES.contains(&key.as_str()) && !key.starts_with("header."))
+        {
+            return Err(Error::invalid(format!(
+                "unknown catalog option '{key}'; the options are {} and header.NAME",
+                KNOWN_PROPERTIES.join(", ")
+            )));
+        }
+        properties.extend(options.warehouse.clone().map(|warehouse| ("warehouse".into(), warehouse)));
+        Ok(Self {
+            http: Client::builder().timeout(TIMEOUT).build().map_err(Error::internal)?,
+            address: Url::parse(&options.uri)
+                .map_err(|error| Error::invalid(format!("the catalog's address is not a URL: {error}")))?,
+            token: Mutex::new(properties.get("token").cloned()),
+            properties,
+            configuration: OnceCell::new(),
+        })
+    }
+
+    /// The address without a password or query.
+    pub(super) fn describe(&self) -> String {
+        self.address.origin().ascii_serialization()
+    }
+
+    /// The server's defaults, under our properties, under the server's overrides.
+    pub(super) async fn configuration(&self) -> Result<&Properties> {
+        let fetch = || async {
+            let mut url = endpoint(&self.address, ["config"])?;
+            if let Some(warehouse) = self.properties.get("warehouse") {
+                url.query_pairs_mut().append_pair("warehouse", warehouse);
+            }
+            let body = self.success(self.get_url(url).await?, "read its configuration")?;
+            Ok(texts(&body["defaults"])
+                .into_iter()
+                .chain(self.properties.clone())
+                .chain(texts(&body["overrides"]))
+                .collect())
+        };
+        self.configuration.get_or_try_init(fetch).await
+    }
+
+    async fn url(&self, path: &[&str]) -> Result<Url> {
+        let configuration = self.configuration().await?;
+        let mut url = endpoint(
+            &configuration.get("uri").and_then(|uri| Url::parse(uri).ok()).unwrap_or_else(|| self.address.clone()),
+            [],
+        )?;
+        // A prefix is part of a path already, with its own escapes.
+        if let Some(prefix) =
+            configuration.get("prefix").map(|prefix| prefix.trim_matches('/')).filter(|prefix| !prefix.is_empty())
+        {
+            url.set_path(&format!("{}/{prefix}", url.path()));
+        }
+        url.path_segments_mut().map_err(|()| Error::invalid("the catalog's address has no path"))?.extend(path);
+        Ok(url)
+    }
+
+    pub(super) async fn get(&self, path: &[&str]) -> Result<Reply> {
+        self.get_url(self.url(path).await?).await
+    }
+
+    async fn get_url(&self, url: Url) -> Result<Reply> {
+        let mut attempt = 0;
+        loop {
+            let reply = self.send(Method::GET, &url, None).await?;
+            attempt += 1;
+            if attempt == READ_ATTEMPTS || reply.as_ref().is_ok_and(|reply| !reply.may_pass()) {
+                return reply;
+            }
+            pause(attempt).await;
+        }
+    }
+
+    /// Sends once. The outer error means that the server has not acted; after the inner one it may have.
+    pub(super) async fn post(&self, path: &[&str], body: &Json) -> Result<Result<Reply>> {
+        self.send(Method::POST, &self.url(path).await?, Some(body)).await
+    }
+
+    async fn send(&self, method: Method, url: &Url, body: Option<&Json>) -> Result<Result<Reply>> {
+        let request = |token: Option<String>| {
+            let mut request = self
+                .http
+                .request(method.clone(), url.clone())
+                .header("X-Iceberg-Access-Delegation", "vended-credentials");
+            for (name, value) in
+                self.properties.iter().filter_map(|(key, value)| Some((key.strip_prefix("header.")?, value)))
+            {
+                request = request.header(name, value);
+            }
+            request = token.into_iter().fold(request, RequestBuilder::bearer_auth);
+            body.into_iter().fold(request, |request, body| {
+                request.header("Content-Type", "application/json").body(body.to_string())
+            })
+        };
+        let reply = self.exchange(request(self.token(false).await?)).await;
+        let is_expired =
+            |reply: &Reply| reply.status == StatusCode::UNAUTHORIZED || reply.status.as_u16() == AUTHENTICATION_TIMEOUT;
+        if self.properties.contains_key("credential") && reply.as_ref().is_ok_and(is_expired) {
+            return Ok(self.exchange(request(self.token(true).await?)).await);
+        }
+        Ok(reply)
+    }
+
+    async fn exchange(&self, request: RequestBuilder) -> Result<Reply> {
+        let unreachable = |error: reqwest::Error| {
+            let error = error.without_url();
+            let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
+                .last()
+                .map(ToString::to_string);
+            Error::new(
+                ErrorKind::Storage,
+                format!("the catalog at {} did not answer: {}", self.describe(), cause.unwrap_or_default()),
+            )
+        };
+        let response = request.send().await.map_err(unreachable)?;
+        Ok(Reply {
+            status: response.status(),
+            body: serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).unwrap_or_default(),
+        })
+    }
+
+    /// The bearer token; with a `credential`, one from OAuth2's client credentials flow.
+    async fn token(&self, renew: bool) -> Result<Option<String>> {
+        let mut token = self.token.lock().await;
+        if let Some(credential) = self.properties.get("credential").filter(|_| renew || token.is_none()) {
+            let (id, secret) =
+                credential.split_once(':').map_or((None, credential.as_str()), |(id, secret)| (Some(id), secret));
+            let scope = self.properties.get("scope").map_or("catalog", String::as_str);
+            let form: Vec<_> = [("grant_type", "client_credentials"), ("client_secret", secret), ("scope", scope)]
+                .into_iter()
+                .chain(id.map(|id| ("client_id", id)))
+                .collect();
+            let url = self
+                .properties
+                .get("oauth2-server-uri")
+                .cloned()
+                .unwrap_or(endpoint(&self.address, ["oauth", "tokens"])?.into());
+            let reply = self.exchange(self.http.post(url).form(&form)).await?;
+            let refused = || {
+                Error::new(
+                    ErrorKind::Storage,
+                    format!(
+                        "the catalog's OAuth2 server gave no token ({}); check the option credential",
+                        reply.status
+                    ),
+                )
+            };
+            *token = Some(reply.body["access_token"].as_str().ok_or_else(refused)?.to_owned());
+        }
+        Ok(token.clone())
+    }
+
+    /// The body of a successful reply.
+    pub(super) fn success(&self, reply: Reply, action: &str) -> Result<Json> {
+        if reply.status.is_success() && reply.body.is_object() {
+            Ok(reply.body)
+        } else {
+            Err(self.refusal(&reply, action))
+        }
+    }
+
+    pub(super) fn refusal(&self, reply: &Reply, action: &str) -> Error {
+        // A server may repeat a token that it rejects, so its words are left out there.
+        let why = match reply.status.as_u16() {
+            401 | 403 | AUTHENTICATION_TIMEOUT => {
+                "; give the catalog option token or credential, with the right to do this".into()
+            }
+            _ => reply.body["error"]["message"].as_str().map_or(String::new(), |message| format!(": {message:.500}")),
+        };
+        let secrets = self
+            .properties
+            .iter()
+            .filter(|(key, _)| matches!(key.as_str(), "token" | "credential") || key.starts_with("header."));
+        let why = secrets
+            .filter_map(|(_, secret)| secret.rsplit(':').next())
+            .filter(|secret| !secret.is_empty())
+            .fold(why, |why, secret| why.replace(secret, "***"));
+        Error::new(
+            ErrorKind::Storage,
+            format!("the catalog at {} answered {} when asked to {action}{why}", self.describe(), reply.status),
+        )
+    }
+}
+
+impl Reply {
+    /// Whether the same request may fare better later.
+    pub(super) fn may_pass(&self) -> bool {
+        self.status.is_server_error()
+            || matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
+    }
+}
+
+pub(super) async fn pause(attempt: u32) {
+    tokio::time::sleep(FIRST_PAUSE * 2u32.pow(attempt)).await;
+}
+
+/// The text members of a JSON object.
+pub(super) fn texts(object: &Json) -> Properties {
+    object
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
+        .collect()
+}
+
+fn endpoint<const N: usize>(address: &Url, path: [&str; N]) -> Result<Url> {
+    let mut url = address.clone();
+    url.path_segments_mut()
+        .map_err(|()| Error::invalid("the catalog's address has no path"))?
+        .pop_if_empty()
+        .push("v1")
+        .extend(path);
+    Ok(url)
+}

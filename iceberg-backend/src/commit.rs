@@ -1,0 +1,275 @@
+//! One attempt at a commit: manifests, a manifest list, a snapshot, and the catalog's swap.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use iceberg::spec::{ManifestContentType, ManifestFile};
+use skipping_core::backend::{Change, NewFile, Outcome, Rewrite};
+use skipping_core::{DataFile, Error, Result};
+use uuid::Uuid;
+
+use crate::deletes::describe;
+use crate::manifest::{Content, Entry, ManifestWriter, Status, write_list};
+use crate::metadata::{Snapshot, Update};
+use crate::schema;
+use crate::summary::Summary;
+use crate::table::{IcebergTable, READ_AHEAD};
+
+/// Keeps a manifest near Iceberg's target of 8 MB.
+const MANIFEST_ENTRIES: usize = 8192;
+
+pub(crate) async fn commit(table: &IcebergTable, change: &Change) -> Result<Outcome<Option<i64>>> {
+    let mut next = NextSnapshot::new(table);
+    let publish = async {
+        let update = match change {
+            Change::SetProperties(properties) => Update::Properties(properties.clone()),
+            Change::Append(files) => next.append(files).await?,
+            Change::Rewrite(rewrite) => next.rewrite(rewrite).await?,
+            Change::Restate(files) => next.restate(files).await?,
+        };
+        let version =
+            if let Update::Snapshot(snapshot) = &update { Some(snapshot.snapshot_id) } else { table.info.version };
+        Ok(table.catalog.publish(&table.version, &update).await?.with(version))
+    };
+    let outcome = publish.await;
+    if matches!(outcome, Err(_) | Ok(Outcome::LostRace)) {
+        table.info.storage.discard(next.written).await;
+    }
+    outcome
+}
+
+struct NextSnapshot<'a> {
+    table: &'a IcebergTable,
+    id: i64,
+    /// Always 0 in format version 1.
+    sequence: i64,
+    manifests: Vec<ManifestFile>,
+    summary: Summary,
+    /// The metadata files written so far.
+    written: Vec<String>,
+}
+
+impl<'a> NextSnapshot<'a> {
+    fn new(table: &'a IcebergTable) -> Self {
+        let (metadata, (high, low)) = (table.metadata(), Uuid::new_v4().as_u64_pair());
+        let sequence = if metadata.format_version == 1 { 0 } else { metadata.last_sequence_number + 1 };
+        Self {
+            table,
+            id: ((high ^ low) >> 1) as i64,
+            sequence,
+            manifests: Vec::new(),
+            summary: Summary::default(),
+            written: Vec::new(),
+        }
+    }
+
+    async fn append(&mut self, files: &[NewFile]) -> Result<Update> {
+        let added = files.iter().map(|file| self.new_entry(file, self.sequence)).collect();
+        self.add_manifests(added).await?;
+        self.carry(ManifestContentType::Data).await?;
+        self.carry(ManifestContentType::Deletes).await?;
+        self.finish("append").await
+    }
+
+    /// The new files take the sequence number that their rows were read at, so that equality deletes
+    /// committed since then apply to them, and those applied already do not.
+    async fn rewrite(&mut self, rewrite: &Rewrite) -> Result<Update> {
+        let index = self.table.delete_index().await?;
+        let added: Vec<Entry> = rewrite.added.iter().map(|file| self.new_entry(file, rewrite.read_sequence)).collect();
+        let by_value = |&place: &usize| index.entries[place].content == Content::EqualityDeletes;
+        let mut needed: HashSet<usize> =
+            added.iter().flat_map(|entry| index.applying_to(entry)).filter(by_value).collect();
+        self.add_manifests(added).await?;
+
+        let mut doomed: HashSet<&str> = rewrite.removed.iter().map(|file| file.key.as_str()).collect();
+        let all_doomed = doomed.clone();
+        self.edit(ManifestContentType::Data, |next, entry| {
+            if !all_doomed.contains(entry.path.as_str()) {
+                needed.extend(index.applying_to(entry));
+                return Ok(false);
+            }
+            doomed.remove(entry.path.as_str()).then_some(()).ok_or_else(|| listed_twice(entry))?;
+            Ok(next.remove(entry))
+        })
+        .await?;
+        require_all_found(doomed.into_iter())?;
+
+        let needed: HashSet<String> = needed.into_iter().map(|place| describe(&index.entries[place])).collect();
+        self.edit(ManifestContentType::Deletes, |next, entry| {
+            Ok(!needed.contains(&describe(entry)) && next.remove(entry))
+        })
+        .await?;
+
+        let keys: Vec<_> = rewrite.keys.iter().map(|&key| self.table.info.schema[key].to_string()).collect();
+        self.summary.notes.extend(
+            Some(keys.join(", ")).filter(|keys| !keys.is_empty()).map(|keys| ("lakeskip.zorder-by".into(), keys)),
+        );
+        self.summary.notes.extend(rewrite.filter.clone().map(|filter| ("lakeskip.predicate".into(), filter)));
+        self.finish("replace").await
+    }
+
+    /// Only metrics change. Deleting and adding the file again would take it out of reach of its
+    /// equality deletes, and let snapshot expiry delete it while it is live.
+    async fn restate(&mut self, files: &[DataFile]) -> Result<Update> {
+        let mut pending: HashMap<&str, &DataFile> = files.iter().map(|file| (file.key.as_str(), file)).collect();
+        let variants: Vec<i32> = self
+            .table
+            .info
+            .schema
+            .leaves()
+            .filter(|(_, column)| column.field.ty == skipping_core::Type::Variant)
+            .filter_map(|(_, column)| column.field.id)
+            .collect();
+        self.edit(ManifestContentType::Data, |next, entry| {
+            let Some((rows, file)) = pending.remove(entry.path.as_str()).and_then(|file| Some((file.rows?, file)))
+            else {
+                return Ok(false);
+            };
+            next.summary.corrected_records += rows as i64 - std::mem::replace(&mut entry.rows, rows as i64);
+            let old = std::mem::replace(&mut entry.metrics, next.table.encode_metrics(rows, &file.stats));
+            entry.metrics.carry_over(old, &variants);
+            Ok(true)
+        })
+        .await?;
+        require_all_found(pending.into_keys())?;
+        self.carry(ManifestContentType::Deletes).await?;
+        self.summary.notes.insert("lakeskip.analyzed-files".into(), files.len().to_string());
+        self.finish("replace").await
+    }
+
+    fn new_entry(&mut self, file: &NewFile, sequence: i64) -> Entry {
+        let schema = &self.table.info.schema;
+        let entry = Entry {
+            status: Status::Added,
+            snapshot_id: self.id,
+            sequence,
+            file_sequence: Some(self.sequence),
+            path: self.table.recorded(&file.relative_path),
+            format: "PARQUET".into(),
+            partition: file.partition.clone(),
+            rows: file.rows as i64,
+            bytes: file.bytes as i64,
+            column_sizes: file
+                .column_bytes
+                .iter()
+                .filter_map(|&(column, bytes)| Some((schema[column].field.id?, bytes as i64)))
+                .collect(),
+            metrics: self.table.encode_metrics(file.rows, &file.stats),
+            split_offsets: file.split_offsets.clone(),
+            ..Entry::default()
+        };
+        self.summary.added(&entry);
+        entry
+    }
+
+    fn remove(&mut self, entry: &mut Entry) -> bool {
+        self.summary.removed(entry);
+        (entry.status, entry.snapshot_id) = (Status::Deleted, self.id);
+        true
+    }
+
+    async fn carry(&mut self, content: ManifestContentType) -> Result<()> {
+        self.manifests.extend(self.table.live_manifests(content).await?);
+        Ok(())
+    }
+
+    /// Carries the manifests of one kind over, and writes anew those in which `change` alters an entry.
+    async fn edit(
+        &mut self,
+        content: ManifestContentType,
+        mut change: impl FnMut(&mut Self, &mut Entry) -> Result<bool> + Send,
+    ) -> Result<()> {
+        let mut manifests = whole_manifests(self.table.clone(), self.table.live_manifests(content).await?);
+        let mut moved = Vec::new();
+        while let Some((manifest, mut entries)) = manifests.try_next().await? {
+            let mut is_changed = false;
+            for entry in &mut entries {
+                entry.status = Status::Existing;
+                is_changed |= change(self, entry)?;
+            }
+            if is_changed {
+                moved.extend(entries)
+            } else {
+                self.manifests.push(manifest)
+            }
+            if moved.len() >= MANIFEST_ENTRIES {
+                self.add_manifests(std::mem::take(&mut moved)).await?;
+            }
+        }
+        self.add_manifests(moved).await
+    }
+
+    async fn add_manifests(&mut self, entries: Vec<Entry>) -> Result<()> {
+        let (metadata, mut by_spec) = (self.table.metadata(), BTreeMap::<i32, Vec<Entry>>::new());
+        for entry in entries {
+            by_spec.entry(entry.partition.spec).or_default().push(entry);
+        }
+        for (spec, entries) in by_spec {
+            let (spec, schemas) = (self.table.spec(spec)?, metadata.schemas(None));
+            let has_sources = |json: &&&serde_json::Value| {
+                schema::parse(json, &metadata.properties)
+                    .is_ok_and(|schema| spec.fields.iter().all(|field| schema.with_field_id(field.source_id).is_some()))
+            };
+            let schema = schemas.iter().find(has_sources).unwrap_or(&schemas[0]);
+            let writer = ManifestWriter {
+                format_version: metadata.format_version,
+                spec,
+                schema,
+                snapshot_id: self.id,
+                sequence: self.sequence,
+            };
+            for entries in entries.chunks(entries.len().div_ceil(entries.len().div_ceil(MANIFEST_ENTRIES))) {
+                let name = format!("metadata/{}-m{}.avro", Uuid::new_v4(), self.written.len());
+                let (bytes, manifest) = writer.write(self.table.recorded(&name), entries)?;
+                self.store(&name, bytes).await?;
+                self.manifests.push(manifest);
+            }
+        }
+        Ok(())
+    }
+
+    async fn store(&mut self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let location = self.table.info.storage.child(name);
+        self.written.push(location.clone());
+        self.table.info.storage.write(&location, bytes.into()).await
+    }
+
+    async fn finish(&mut self, operation: &str) -> Result<Update> {
+        let (metadata, parent) = (self.table.metadata(), self.table.snapshot.as_ref());
+        let name = format!("metadata/snap-{}-1-{}.avro", self.id, Uuid::new_v4());
+        let mut snapshot = Snapshot {
+            snapshot_id: self.id,
+            parent_snapshot_id: parent.map(|parent| parent.snapshot_id),
+            sequence_number: (metadata.format_version > 1).then_some(self.sequence),
+            timestamp_ms: metadata.next_timestamp(),
+            manifest_list: Some(self.table.recorded(&name)),
+            summary: std::mem::take(&mut self.summary).finish(operation, parent),
+            schema_id: Some(metadata.json["current-schema-id"].as_i64().unwrap_or(0)),
+            first_row_id: (metadata.format_version >= 3).then(|| metadata.next_row_id.unwrap_or(0)),
+            added_rows: None,
+        };
+        let (bytes, next_row_id) =
+            write_list(metadata.format_version, &snapshot, std::mem::take(&mut self.manifests)).await?;
+        snapshot.added_rows = next_row_id.zip(snapshot.first_row_id).map(|(next, first)| next - first);
+        self.store(&name, bytes).await?;
+        Ok(Update::Snapshot(snapshot))
+    }
+}
+
+fn whole_manifests(
+    table: IcebergTable,
+    manifests: Vec<ManifestFile>,
+) -> BoxStream<'static, Result<(ManifestFile, Vec<Entry>)>> {
+    let read =
+        move |manifest| table.clone().with_entries(manifest, |_| true, |_, manifest, entries| Ok((manifest, entries)));
+    stream::iter(manifests).map(read).buffered(READ_AHEAD).boxed()
+}
+
+/// Core has checked that the files are live; this checks again.
+fn require_all_found<'a>(mut unfound: impl Iterator<Item = &'a str>) -> Result<()> {
+    unfound.next().map_or(Ok(()), |path| Err(Error::internal(format!("{path} is not a live file"))))
+}
+
+fn listed_twice(entry: &Entry) -> Error {
+    Error::corrupt(format!("the table lists {} twice; remove one entry with the engine that added it", entry.path))
+}

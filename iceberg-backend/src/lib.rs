@@ -1,0 +1,64 @@
+//! Data skipping, ANALYZE and OPTIMIZE ZORDER for Apache Iceberg tables.
+//!
+//! This crate re-exports all of `skipping-core`, `arrow` and `object_store`, so it is the only
+//! dependency that a program needs. `examples/iceberg.rs` runs the whole job.
+//!
+//! ```no_run
+//! # async fn run() -> iceberg_backend::Result<()> {
+//! use iceberg_backend::{OptimizeOptions, ScanOptions};
+//!
+//! let mut table = iceberg_backend::open("events").await?;
+//! table.optimize(OptimizeOptions::zorder_by(["eventType", "userId"])).await?;
+//! let clicks = table.scan(ScanOptions::matching("eventType = 'click'")).await?.into_batches().await?;
+//! # Ok(()) }
+//! ```
+
+mod avro;
+mod bounds;
+mod catalog;
+mod commit;
+mod create;
+mod deletes;
+mod manifest;
+mod metadata;
+mod metrics;
+mod partition;
+mod schema;
+mod source;
+mod summary;
+mod table;
+
+pub use catalog::CatalogOptions;
+pub use skipping_core::*;
+pub use source::IcebergSource;
+
+use arrow::array::RecordBatchReader;
+
+const FORMAT: properties::Format = properties::Format {
+    name: "iceberg",
+    target_size_key: "write.target-file-size-bytes",
+    stores_partition_columns: true,
+    counts_null_containers: false,
+    lists_boolean_and_binary: true,
+    max_covers_nan: false,
+    has_empty_partition_values: true,
+    has_manifests: true,
+};
+
+/// Opens the newest version of the table in a folder or at `s3://bucket/prefix`, or the version in
+/// a `.metadata.json` file.
+///
+/// For catalogs, storage options or an older snapshot, use [`Table::open`] with an [`IcebergSource`].
+pub async fn open(location: &str) -> Result<Table> {
+    Table::open(&IcebergSource::new(Storage::open(location, &Properties::new())?), None).await
+}
+
+/// Appends rows to the folder table at a location, and creates it if there is none.
+pub async fn write(
+    location: &str,
+    rows: impl RecordBatchReader + Send + 'static,
+    options: WriteOptions,
+) -> Result<Table> {
+    let source = IcebergSource::new(Storage::open(location, &Properties::new())?);
+    Ok(Table::write(&source, rows, options, Settings::default()).await?.0)
+}

@@ -1,0 +1,138 @@
+//! Iceberg's schema to and from core's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use iceberg::spec::{
+    self, Literal, MappedField, NameMapping, NestedField, NestedFieldRef, PrimitiveLiteral, PrimitiveType,
+};
+use serde::Deserialize;
+use serde_json::Value as Json;
+use skipping_core::{Error, Field, Properties, Result, Schema, Type, Value};
+
+static PRIMITIVES: [(PrimitiveType, Type); 14] = [
+    (PrimitiveType::Boolean, Type::Boolean),
+    (PrimitiveType::Int, Type::Int),
+    (PrimitiveType::Long, Type::Long),
+    (PrimitiveType::Float, Type::Float),
+    (PrimitiveType::Double, Type::Double),
+    (PrimitiveType::Date, Type::Date),
+    (PrimitiveType::Time, Type::Time),
+    (PrimitiveType::Timestamp, Type::TIMESTAMP_NTZ),
+    (PrimitiveType::Timestamptz, Type::TIMESTAMP),
+    (PrimitiveType::TimestampNs, Type::Timestamp { zoned: false, nanos: true }),
+    (PrimitiveType::TimestamptzNs, Type::Timestamp { zoned: true, nanos: true }),
+    (PrimitiveType::String, Type::String),
+    (PrimitiveType::Uuid, Type::Uuid),
+    (PrimitiveType::Binary, Type::Binary),
+];
+
+/// The names that identify each field id in data files without ids.
+type Aliases = HashMap<i32, Vec<String>>;
+
+pub(crate) fn parse(json: &Json, properties: &Properties) -> Result<Schema> {
+    let mut aliases = Aliases::new();
+    if let Some(mapping) = properties.get("schema.name-mapping.default") {
+        let mapping: NameMapping = serde_json::from_str(mapping)
+            .map_err(|error| Error::corrupt(format!("the table's name mapping is unreadable: {error}")))?;
+        mapping.fields().iter().for_each(|field| add_aliases(field, &mut aliases));
+    }
+    let field = |json: &Json| match NestedField::deserialize(json) {
+        Ok(field) => core_field(&field, &aliases),
+        Err(_) => Err(Error::unsupported(format!(
+            "the column {} has the type {}, or a default value, that is not supported",
+            json["name"], json["type"]
+        ))),
+    };
+    let fields = json["fields"].as_array().ok_or_else(|| Error::corrupt("the table's metadata has no schema"))?;
+    Ok(Schema::new(fields.iter().map(field).collect::<Result<_>>()?).matched_by_id())
+}
+
+fn add_aliases(field: &MappedField, aliases: &mut Aliases) {
+    aliases.extend(field.field_id().map(|id| (id, field.names().to_vec())));
+    field.fields().iter().for_each(|member| add_aliases(member, aliases));
+}
+
+fn core_field(field: &NestedField, aliases: &Aliases) -> Result<Field> {
+    let member = |field: &NestedFieldRef| core_field(field, aliases);
+    let ty = match &*field.field_type {
+        spec::Type::Struct(members) => Type::Struct(members.fields().iter().map(member).collect::<Result<_>>()?),
+        spec::Type::List(list) => Type::List(member(&list.element_field)?.into()),
+        spec::Type::Map(map) => Type::Map(member(&map.key_field)?.into(), member(&map.value_field)?.into()),
+        spec::Type::Variant(_) => Type::Variant,
+        spec::Type::Primitive(PrimitiveType::Decimal { precision, scale }) => {
+            Type::Decimal { precision: *precision as u8, scale: *scale as u8 }
+        }
+        spec::Type::Primitive(PrimitiveType::Fixed(length)) => Type::Fixed(*length as i32),
+        spec::Type::Primitive(primitive) => {
+            PRIMITIVES.iter().find(|(theirs, _)| theirs == primitive).map_or(Type::Void, |(_, ours)| ours.clone())
+        }
+    };
+    let default = |literal: &Option<Literal>| {
+        let unsupported = || {
+            Error::unsupported(format!(
+                "the column `{}` has a default value of the type {ty}, which is not supported",
+                field.name
+            ))
+        };
+        literal
+            .as_ref()
+            .map(|literal| literal.as_primitive_literal().and_then(value).ok_or_else(unsupported))
+            .transpose()
+    };
+    Ok(Field {
+        nullable: !field.required,
+        id: Some(field.id),
+        aliases: aliases.get(&field.id).cloned().unwrap_or_default(),
+        initial_default: default(&field.initial_default)?,
+        write_default: default(&field.write_default)?,
+        ..Field::new(&field.name, ty)
+    })
+}
+
+pub(crate) fn value(literal: PrimitiveLiteral) -> Option<Value> {
+    Some(match literal {
+        PrimitiveLiteral::Boolean(value) => Value::Bool(value),
+        PrimitiveLiteral::Int(value) => Value::Int(value.into()),
+        PrimitiveLiteral::Long(value) => Value::Int(value.into()),
+        PrimitiveLiteral::Int128(value) => Value::Int(value),
+        PrimitiveLiteral::Float(value) => Value::Float(value.0.into()),
+        PrimitiveLiteral::Double(value) => Value::Float(value.0),
+        PrimitiveLiteral::String(value) => Value::Text(value),
+        PrimitiveLiteral::Binary(value) => Value::Bytes(value),
+        PrimitiveLiteral::UInt128(value) => Value::Bytes(value.to_be_bytes().into()),
+        PrimitiveLiteral::AboveMax | PrimitiveLiteral::BelowMin => return None,
+    })
+}
+
+pub(crate) fn primitive(ty: &Type) -> Option<PrimitiveType> {
+    match ty {
+        Type::Byte | Type::Short => Some(PrimitiveType::Int),
+        Type::Decimal { precision, scale } => {
+            Some(PrimitiveType::Decimal { precision: (*precision).into(), scale: (*scale).into() })
+        }
+        Type::Fixed(length) => Some(PrimitiveType::Fixed(*length as u64)),
+        _ => PRIMITIVES.iter().find(|(_, ours)| ours == ty).map(|(theirs, _)| theirs.clone()),
+    }
+}
+
+/// The fields of a new table, numbered from `last_id` on.
+pub(crate) fn iceberg_field(field: &Field, last_id: &mut i32) -> Result<NestedFieldRef> {
+    *last_id += 1;
+    let id = *last_id;
+    let ty = match &field.ty {
+        Type::Struct(members) => spec::Type::Struct(spec::StructType::new(
+            members.iter().map(|member| iceberg_field(member, last_id)).collect::<Result<_>>()?,
+        )),
+        Type::List(element) => spec::Type::List(spec::ListType::new(iceberg_field(element, last_id)?)),
+        Type::Map(key, value) => {
+            spec::Type::Map(spec::MapType::new(iceberg_field(key, last_id)?, iceberg_field(value, last_id)?))
+        }
+        other => primitive(other)
+            .ok_or_else(|| {
+                Error::unsupported(format!("a new table cannot have the type {other}; cast `{}`", field.name))
+            })?
+            .into(),
+    };
+    Ok(Arc::new(NestedField::new(id, &field.name, ty, !field.nullable)))
+}

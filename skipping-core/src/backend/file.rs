@@ -1,0 +1,100 @@
+//! Data files as core sees them. Whatever only a format needs stays in its backend, which finds a
+//! file's entry again by [`DataFile::key`] when it commits.
+
+use std::sync::Arc;
+
+use super::Partition;
+use crate::{ColumnId, Field, FileStats};
+
+/// A live data file.
+#[derive(Debug, Clone, Default)]
+pub struct DataFile {
+    /// The file's path exactly as the table's metadata records it.
+    pub key: String,
+    /// Where the file is: an absolute path or a URL.
+    pub location: String,
+    /// The file's format, where it is not Parquet.
+    pub foreign_format: Option<String>,
+    /// The size in bytes.
+    pub bytes: u64,
+    /// The rows, deleted ones included, if the metadata says.
+    pub rows: Option<u64>,
+    /// The partition that it belongs to.
+    pub partition: Partition,
+    /// The statistics that the listing asked for.
+    pub stats: FileStats,
+    /// The deletes that apply to it.
+    pub deletes: Deletes,
+    /// Larger for files that were added later.
+    pub added: i64,
+    /// The identity of its rows, where the table tracks that.
+    pub lineage: Lineage,
+    /// Whether another engine has reserved the file's layout, so that OPTIMIZE must leave it.
+    pub reserved: bool,
+}
+
+impl DataFile {
+    /// Whether the file alone would show rows that the table no longer has.
+    pub fn has_deletes(&self) -> bool {
+        !self.deletes.positions.is_empty() || !self.deletes.equality.is_empty()
+    }
+
+    /// The rows after deletes, if the metadata tells exactly.
+    pub fn live_rows(&self) -> Option<u64> {
+        let deleted = if self.deletes.positions.is_empty() { 0 } else { self.deletes.position_count? };
+        self.rows?.checked_sub(deleted).filter(|_| self.deletes.equality.is_empty())
+    }
+}
+
+/// The row deletes of one data file.
+#[derive(Debug, Clone, Default)]
+pub struct Deletes {
+    /// The backend's descriptions of deletion vectors and position delete files, sorted. Equal
+    /// descriptions delete the same rows.
+    pub positions: Vec<String>,
+    /// How many rows those delete, if the metadata tells exactly.
+    pub position_count: Option<u64>,
+    /// Files of values whose rows are deleted.
+    pub equality: Vec<Arc<EqualityDelete>>,
+}
+
+/// A file that deletes every row that equals one of its own on some fields.
+#[derive(Debug, PartialEq, Eq)]
+pub struct EqualityDelete {
+    /// Where the file is.
+    pub location: String,
+    /// Its size in bytes.
+    pub bytes: u64,
+    /// The fields compared. The table's current schema may no longer have them.
+    pub fields: Vec<Field>,
+}
+
+/// What a row's id and version are where its file does not store them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Lineage {
+    /// The id of the file's first row; the others count up from it.
+    pub first_row_id: Option<i64>,
+    /// The version that last changed the rows.
+    pub version: Option<i64>,
+}
+
+/// A data file that is written but not yet committed.
+#[derive(Debug, Clone)]
+pub struct NewFile {
+    /// The path from the table's folder, with nothing escaped.
+    pub relative_path: String,
+    /// The size in bytes.
+    pub bytes: u64,
+    /// The rows.
+    pub rows: u64,
+    /// The partition of all its rows.
+    pub partition: Partition,
+    /// The statistics of the selected columns.
+    pub stats: FileStats,
+    /// The stored bytes of the selected columns.
+    pub column_bytes: Vec<(ColumnId, u64)>,
+    /// Where each row group begins.
+    pub split_offsets: Vec<i64>,
+    /// Shared by the files that were clustered together.
+    pub cube: Option<String>,
+}

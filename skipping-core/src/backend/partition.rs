@@ -1,0 +1,106 @@
+//! Partitions, and what a file's partition and statistics together say about its rows.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{DataFile, TableInfo};
+use crate::{ColumnId, Facts, Range, Result, Type, Value};
+
+/// The partition values of a file.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Partition {
+    /// The partitioning, in [`TableInfo::specs`].
+    pub spec: i32,
+    /// A value for each of its fields.
+    pub values: Vec<Option<Value>>,
+}
+
+/// One field of a partitioning.
+#[derive(Debug, Clone)]
+pub struct PartitionField {
+    /// The name in folder names.
+    pub name: String,
+    /// The field as `--partition-by` spells it, such as `day(ts)`.
+    pub spelling: String,
+    /// The type of its values.
+    pub ty: Type,
+    /// The column that it is computed from; `None` if its values say nothing about a current column.
+    pub source: Option<ColumnId>,
+    /// `None` where the value is the column's own.
+    pub transform: Option<Arc<dyn Transform>>,
+}
+
+impl PartitionField {
+    pub(crate) fn identity_source(&self) -> Option<ColumnId> {
+        self.source.filter(|_| self.transform.is_none())
+    }
+}
+
+impl PartialEq for PartitionField {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.spelling, self.source) == (&other.name, &other.spelling, other.source)
+    }
+}
+
+/// A function from a column's values to partition values, which maps null, and only null, to null.
+pub trait Transform: fmt::Debug + Send + Sync {
+    /// The partition value of a column's value.
+    fn apply(&self, value: &Value) -> Result<Value>;
+
+    /// Bounds on the column's values, given bounds on partition values; `None` for a hash.
+    fn source_bounds(&self, low: Option<&Value>, high: Option<&Value>) -> Option<(Option<Value>, Option<Value>)>;
+}
+
+/// What metadata says about a file, or about a group of files.
+pub(crate) struct FileFacts<'a> {
+    table: &'a TableInfo,
+    fields: &'a [PartitionField],
+    partitions: Vec<Range>,
+    file: Option<&'a DataFile>,
+}
+
+impl<'a> FileFacts<'a> {
+    pub(crate) fn of_partitions(table: &'a TableInfo, spec: i32, partitions: Vec<Range>) -> Self {
+        Self { table, fields: table.partition_fields(spec), partitions, file: None }
+    }
+
+    /// The file's partition alone.
+    pub(crate) fn of_partition(table: &'a TableInfo, partition: &Partition) -> Self {
+        Self::of_partitions(table, partition.spec, partition.values.iter().cloned().map(Range::exactly).collect())
+    }
+
+    /// The file's partition and statistics.
+    pub(crate) fn of_file(table: &'a TableInfo, file: &'a DataFile) -> Self {
+        Self { file: Some(file), ..Self::of_partition(table, &file.partition) }
+    }
+
+    fn derived_from(&self, column: ColumnId) -> impl Iterator<Item = (&PartitionField, &Range)> {
+        self.fields.iter().zip(&self.partitions).filter(move |(field, _)| field.source == Some(column))
+    }
+}
+
+impl Facts for FileFacts<'_> {
+    fn range(&self, column: ColumnId) -> Range {
+        let mut known = Range { nulls: true, ..Range::anything(&self.table.schema[column]) };
+        for (field, partition) in self.derived_from(column) {
+            let bounds = field.transform.as_ref().map(|transform| {
+                transform.source_bounds(partition.low.as_ref(), partition.high.as_ref()).unwrap_or((None, None))
+            });
+            known = known
+                .narrowed(bounds.map_or_else(|| partition.clone(), |(low, high)| Range { low, high, ..*partition }));
+        }
+        let stats = self.file.and_then(|file| Some((file.stats.get(&column)?, file.rows)));
+        match stats.filter(|_| self.table.selection.skips_on(column)) {
+            Some((stats, rows)) => known.narrowed(Range::of_stats(&self.table.schema[column], stats, rows)),
+            None => known.narrowed(Range::anything(&self.table.schema[column])),
+        }
+    }
+
+    fn may_hold(&self, column: ColumnId, value: &Value) -> bool {
+        self.derived_from(column).all(|(field, partition)| {
+            let hash = field.transform.as_ref().filter(|transform| transform.source_bounds(None, None).is_none());
+            hash.and_then(|hash| hash.apply(value).ok())
+                .is_none_or(|hashed| partition.could_equal(&Range::exactly(Some(hashed))))
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! ANALYZE: statistics recomputed from the data, and stored without rewriting it.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use serde::Serialize;
+
+use super::commit::{MAX_ROUNDS, commit, kept_changing, require_writable, still_live};
+use super::listing::{each_file, sort_oldest_first, total_rows};
+use crate::backend::{Backend, Change, FileRequest, Operation};
+use crate::parquet_io::{Part, Reader, Request};
+use crate::stats::Collector;
+use crate::workers::{Workers, lock};
+use crate::{ColumnId, DataFile, Detail, FileStats, Result, TableInfo};
+
+/// The most files in one commit, so that a long run keeps what it has done.
+const FILES_PER_COMMIT: usize = 20_000;
+
+/// Which files to analyze.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct AnalyzeOptions {
+    /// Reads only the files that lack a statistic of a selected column, and trusts the others.
+    pub missing_only: bool,
+}
+
+/// What ANALYZE did.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct AnalyzeReport {
+    /// False if every file already had the right statistics.
+    pub committed: bool,
+    /// The Delta version or Iceberg snapshot id of the last commit.
+    pub version: Option<i64>,
+    /// The columns that statistics were computed for.
+    pub columns: Vec<String>,
+    /// The files read.
+    pub files_read: u64,
+    /// The files whose statistics changed.
+    pub files_updated: u64,
+}
+
+pub(crate) fn analyze(table: &dyn Backend, workers: &Workers, options: &AnalyzeOptions) -> Result<AnalyzeReport> {
+    let (mut report, mut done) = (AnalyzeReport::default(), HashSet::new());
+    let mut replanned = None;
+    for _ in 0..MAX_ROUNDS {
+        let current = replanned.as_deref().unwrap_or(table);
+        if analyze_once(current, workers, options, &mut done, &mut report)? {
+            return Ok(report);
+        }
+        let newest = workers.wait(table.refresh())?;
+        if !collects_alike(current.info(), newest.info()) {
+            done.clear();
+        }
+        replanned = Some(newest);
+    }
+    Err(kept_changing("ANALYZE"))
+}
+
+fn collects_alike(a: &TableInfo, b: &TableInfo) -> bool {
+    a.schema == b.schema && a.selection == b.selection
+}
+
+/// Analyzes the files that are not `done`. Gives false if another writer made some of the work void.
+fn analyze_once(
+    table: &dyn Backend,
+    workers: &Workers,
+    options: &AnalyzeOptions,
+    done: &mut HashSet<String>,
+    report: &mut AnalyzeReport,
+) -> Result<bool> {
+    require_writable(table, workers, Operation::Analyze)?;
+    let info = table.info();
+    let columns: Vec<_> = info.selection.collected().collect();
+    report.columns = columns.iter().map(|&(id, _)| info.schema[id].to_string()).collect();
+    let is_complete = |file: &DataFile| {
+        let has = |&(id, detail): &(ColumnId, Detail)| {
+            file.stats.get(&id).is_some_and(|stats| stats.is_complete(file.rows, &info.schema[id].field.ty, detail))
+        };
+        file.rows.is_some() && columns.iter().all(has)
+    };
+    let mut files = Vec::new();
+    each_file(table, workers, stored_stats(info), |file| {
+        if !(done.contains(&file.key) || options.missing_only && is_complete(&file)) {
+            files.push(file);
+        }
+    })?;
+    sort_oldest_first(&mut files);
+
+    workers.begin("Analyzing", total_rows(&files));
+    let (reader, mut is_whole) = (Reader::new(table, workers), true);
+    for files in files.chunks(FILES_PER_COMMIT) {
+        // Statistics cover deleted rows too: restoring the table may bring them back.
+        let measured = measure(&reader, info, workers, files, &|_| columns.clone(), true)?;
+        let restated = files
+            .iter()
+            .zip(measured)
+            .map(|(file, (rows, stats))| (file, DataFile { rows: Some(rows), stats, ..file.clone() }));
+        let changed: Vec<_> = restated
+            .filter(|(old, new)| old.rows != new.rows || old.stats != table.stored_form(new))
+            .map(|(_, new)| new)
+            .collect();
+        report.files_read += files.len() as u64;
+        done.extend(files.iter().map(|file| file.key.clone()));
+        if !changed.is_empty() {
+            is_whole &= store(table, workers, &changed, report)?;
+        }
+    }
+    Ok(is_whole)
+}
+
+/// Commits the files that are still live, since adding a removed one again would revive its rows.
+/// Gives false if some were left out.
+fn store(table: &dyn Backend, workers: &Workers, changed: &[DataFile], report: &mut AnalyzeReport) -> Result<bool> {
+    let committed = commit(table, workers, Operation::Analyze, |newest| {
+        if !collects_alike(table.info(), newest.info()) {
+            return Ok(None);
+        }
+        let live = still_live(table, newest, workers, changed.iter())?;
+        let restate = |file: &DataFile| {
+            Some(DataFile { rows: file.rows, stats: file.stats.clone(), ..live.get(&file.key)?.clone() })
+        };
+        let files: Vec<_> = changed.iter().filter_map(restate).collect();
+        Ok((!files.is_empty()).then_some(Change::Restate(files)))
+    })?;
+    let Some(committed) = committed else { return Ok(false) };
+    let stored = if let Change::Restate(files) = &committed.change { files.len() } else { 0 };
+    (report.committed, report.version) = (true, committed.version);
+    report.files_updated += stored as u64;
+    Ok(stored == changed.len())
+}
+
+/// A listing of every statistic, as other engines see it.
+pub(super) fn stored_stats(table: &TableInfo) -> FileRequest {
+    FileRequest {
+        columns: table.schema.leaves().map(|(id, _)| id).collect(),
+        as_stored: true,
+        ..FileRequest::default()
+    }
+}
+
+/// Reads files, and gives the row count and statistics of each.
+pub(super) fn measure(
+    reader: &Reader,
+    table: &TableInfo,
+    workers: &Workers,
+    files: &[DataFile],
+    columns_of: &(dyn Fn(&DataFile) -> Vec<(ColumnId, Detail)> + Sync),
+    with_deleted: bool,
+) -> Result<Vec<(u64, FileStats)>> {
+    let totals: Vec<_> =
+        files.iter().map(|file| Mutex::new((0, Collector::new(&table.schema, columns_of(file))))).collect();
+    let parts = files.iter().zip(&totals).flat_map(|(file, total)| Part::of([file]).map(move |part| (part, total)));
+    workers.map(workers.threads(), parts, |(part, total)| {
+        let columns = columns_of(part.file);
+        let fields = table.schema.project(&columns.iter().map(|(id, _)| *id).collect());
+        let mut collector = Collector::new(&table.schema, columns);
+        let rows =
+            reader.read(&part, Request { fields: &fields, with_deleted, ..Request::default() }, &mut |batch| {
+                workers.advance(batch.num_rows());
+                collector.update(&batch)
+            })?;
+        let mut total = lock(total);
+        total.0 += rows;
+        total.1.merge(collector);
+        Ok(())
+    })?;
+    let finish = |total: Mutex<(u64, Collector)>| {
+        let (rows, collector) = total.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
+        (rows, collector.finish())
+    };
+    Ok(totals.into_iter().map(finish).collect())
+}

@@ -1,0 +1,242 @@
+//! Writing rows, in their order and in bounded memory, as one commit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::datatypes::SchemaRef;
+use serde::Serialize;
+use zorder::Cells;
+
+use super::alter::changed_properties;
+use super::commit::{commit, commit_files, require_writable};
+use super::optimize::Scatter;
+use crate::backend::{Backend, Change, NewFile, Operation, Partition};
+use crate::parquet_io::{Conversion, Origin, Output, Sizing, batch_bytes};
+use crate::schema::fields_from_arrow;
+use crate::value::values_of;
+use crate::workers::{Sink, Workers};
+use crate::{Error, ErrorKind, Properties, PropertyChange, Result, TableInfo, TableSource, Value};
+
+/// Partitioned rows are written out whenever this much is waiting, which bounds the spill.
+const MAX_WAITING_BYTES: u64 = 16 << 30;
+
+/// How to write rows.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct WriteOptions {
+    /// The partition columns of a new table; on Iceberg also transforms such as `day(ts)`. For an
+    /// existing table they must be its own, or empty.
+    pub partition_by: Vec<String>,
+    /// The properties of a new table. An existing table must already have them.
+    pub properties: Properties,
+    /// The size that files aim for, instead of the table's.
+    pub target_file_size: Option<u64>,
+    /// The most rows in a file.
+    pub max_rows_per_file: Option<u64>,
+}
+
+/// What a write did.
+#[derive(Debug, Clone, Serialize)]
+pub struct WriteReport {
+    /// False if there were no rows for a table that exists.
+    pub committed: bool,
+    /// Whether the table was created.
+    pub created: bool,
+    /// The table's format.
+    pub format: &'static str,
+    /// The Delta version or Iceberg snapshot id that was committed.
+    pub version: Option<i64>,
+    /// The rows written.
+    pub rows: u64,
+    /// The files written.
+    pub files_added: u64,
+    /// Their size.
+    pub bytes_added: u64,
+}
+
+pub(crate) async fn draft(
+    source: &dyn TableSource,
+    schema: &SchemaRef,
+    options: &WriteOptions,
+) -> Result<Arc<dyn Backend>> {
+    let fields = fields_from_arrow(schema.fields())?;
+    let plain = source.draft(fields.clone(), &options.partition_by, Properties::new()).await?;
+    source
+        .draft(
+            fields,
+            &options.partition_by,
+            changed_properties(&*plain, &PropertyChange::set(options.properties.clone()))?,
+        )
+        .await
+}
+
+pub(crate) fn append(
+    table: &dyn Backend,
+    workers: &Workers,
+    rows: Box<dyn RecordBatchReader + Send>,
+    options: &WriteOptions,
+) -> Result<WriteReport> {
+    let info = table.info();
+    require_writable(table, workers, Operation::Append)?;
+    require_options_hold(table, options)?;
+    let sizing = Sizing::new(info, options.target_file_size, options.max_rows_per_file)?;
+    let output = Output::new(info, workers, &[])?;
+
+    workers.begin("Writing", None);
+    let files = workers.in_order(
+        1,
+        [rows].into_iter(),
+        |rows, sink| conform(info, workers, rows, sink),
+        |batches| {
+            if !info.partition_fields(info.spec).is_empty() {
+                return write_partitioned(info, workers, &output, sizing, batches);
+            }
+            let whole = Partition { spec: info.spec, values: Vec::new() };
+            let mut writer = output.writer(&whole, sizing);
+            for batch in batches {
+                writer.write(batch?)?;
+            }
+            writer.finish()
+        },
+    )?;
+
+    let mut created = false;
+    let change_for = |newest: &dyn Backend| {
+        created = newest.info().id.is_none();
+        if !newest.info().has_layout_of(info) {
+            let message =
+                "the table's schema or partitioning changed during the write; nothing was added, so run it again";
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        if info.id.is_none() {
+            require_options_hold(newest, options)?;
+        }
+        Ok((created || !files.is_empty()).then(|| Change::Append(files.clone())))
+    };
+    let committed =
+        commit_files(table, workers, &output, &files, || commit(table, workers, Operation::Append, change_for))?;
+    Ok(WriteReport {
+        committed: committed.is_some(),
+        created,
+        format: info.format.name,
+        version: committed.and_then(|committed| committed.version),
+        rows: files.iter().map(|file| file.rows).sum(),
+        files_added: files.len() as u64,
+        bytes_added: files.iter().map(|file| file.bytes).sum(),
+    })
+}
+
+/// Repeating a table's own settings is harmless; ignoring different ones would not be.
+fn require_options_hold(table: &dyn Backend, options: &WriteOptions) -> Result<()> {
+    let info = table.info();
+    if info.id.is_none() {
+        return Ok(());
+    }
+    let own: Vec<&str> = info.partition_fields(info.spec).iter().map(|field| field.spelling.as_str()).collect();
+    let plain = |spelling: &str| spelling.to_lowercase().replace(['`', ' '], "").replace("s(", "(");
+    if !options.partition_by.is_empty()
+        && !options.partition_by.iter().map(|name| plain(name)).eq(own.iter().map(|name| plain(name)))
+    {
+        let own =
+            if own.is_empty() { "is not partitioned".into() } else { format!("is partitioned by {}", own.join(", ")) };
+        return Err(Error::invalid(format!(
+            "the table exists and {own}; leave the partitioning out, or write a new table"
+        )));
+    }
+    for (key, value) in &options.properties {
+        if PropertyChange::set([(key, value)]).apply(info)? != info.properties {
+            let (key, value) = (crate::sql::quote(key), crate::sql::quote(value));
+            return Err(Error::invalid(format!(
+                "the table exists without that value of {key}; first run ALTER TABLE {} SET TBLPROPERTIES ({key} = {value})",
+                info.sql_name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Gives the rows in the table's schema, in batches of bounded size.
+fn conform(table: &TableInfo, workers: &Workers, rows: Box<dyn RecordBatchReader + Send>, sink: Sink) -> Result<()> {
+    let misfit = |error: Error| error.context("the rows do not fit the table");
+    let plan =
+        |schema: &SchemaRef| Conversion::new(schema.fields(), table.schema.fields(), &Origin::Input).map_err(misfit);
+    let (mut schema, mut conversion) = (rows.schema(), plan(&rows.schema())?);
+    for batch in rows {
+        let batch = batch?;
+        if *batch.schema_ref() != schema {
+            (schema, conversion) = (batch.schema(), plan(batch.schema_ref())?);
+        }
+        let slice_rows = batch.num_rows().div_ceil(batch_bytes(&batch).div_ceil(workers.batch_bytes()).max(1));
+        for start in (0..batch.num_rows()).step_by(slice_rows.max(1)) {
+            sink(conversion.apply(&batch.slice(start, slice_rows.min(batch.num_rows() - start))).map_err(misfit)?)?;
+        }
+    }
+    Ok(())
+}
+
+/// Gathers each partition's rows before writing any, so that scattered input still gives few files
+/// and only one file is open on each thread.
+fn write_partitioned(
+    table: &TableInfo,
+    workers: &Workers,
+    output: &Output,
+    sizing: Sizing,
+    batches: &mut dyn Iterator<Item = Result<RecordBatch>>,
+) -> Result<Vec<NewFile>> {
+    let (mut files, mut batches) = (Vec::new(), batches.peekable());
+    while batches.peek().is_some() {
+        let cells = Cells::new(workers.cell_memory(), workers.settings.spill_dir.clone());
+        let (mut scatter, mut partitions) = (Scatter::new(&cells, workers), HashMap::new());
+        let mut waiting = 0;
+        while let Some(batch) = batches.next_if(|_| waiting < MAX_WAITING_BYTES).transpose()? {
+            let (position, numbers) = (waiting, partition_numbers(table, &batch, &mut partitions)?);
+            waiting += batch_bytes(&batch) as u64 + 1;
+            scatter.add(batch, numbers, position, partitions.len())?;
+        }
+        scatter.flush()?;
+        let mut partitions: Vec<_> = partitions.into_iter().collect();
+        partitions.sort_by_key(|(_, number)| *number);
+        let written = workers.map(workers.threads(), partitions.into_iter(), |(values, number)| {
+            let partition = Partition { spec: table.spec, values };
+            let mut writer = output.writer(&partition, sizing);
+            cells.drain(number as usize).try_for_each(|batch| writer.write(batch?))?;
+            writer.finish()
+        })?;
+        files.extend(written.into_iter().flatten());
+    }
+    Ok(files)
+}
+
+/// The number of each row's partition. New partitions are added to `partitions`.
+fn partition_numbers(
+    table: &TableInfo,
+    batch: &RecordBatch,
+    partitions: &mut HashMap<Vec<Option<Value>>, u32>,
+) -> Result<Vec<u32>> {
+    let fields = table.partition_fields(table.spec);
+    let arrays =
+        fields.iter().map(|field| field.source.map(|source| table.schema[source].values_in(batch)).transpose());
+    let arrays = arrays.collect::<Result<Vec<_>>>()?;
+    let mut columns: Vec<_> = arrays.iter().map(|array| array.as_deref().map(values_of)).collect();
+    let (mut numbers, mut values) = (Vec::with_capacity(batch.num_rows()), Vec::new());
+    for _ in 0..batch.num_rows() {
+        values.clear();
+        for (field, column) in fields.iter().zip(&mut columns) {
+            values.push(match (column.as_mut().and_then(Iterator::next).flatten(), &field.transform) {
+                (Some(value), Some(transform)) => Some(transform.apply(&value)?),
+                (Some(Value::Text(text)), _) if text.is_empty() && !table.format.has_empty_partition_values => {
+                    return Err(Error::new(ErrorKind::InvalidData, format!(
+                        "the partition column {} has an empty string, which {} would read back as null; replace it, or partition by another column",
+                        field.spelling, table.format.name
+                    )));
+                }
+                (value, _) => value,
+            });
+        }
+        let next = partitions.len() as u32;
+        numbers.push(
+            partitions.get(&values).copied().unwrap_or_else(|| *partitions.entry(values.clone()).or_insert(next)),
+        );
+    }
+    Ok(numbers)
+}

@@ -1,0 +1,228 @@
+//! OPTIMIZE: plan, rewrite, commit.
+//!
+//! The plan has no side effects and is the dry run. It is a list of groups, each of which can be
+//! rewritten and committed without the others.
+
+mod cluster;
+mod plan;
+mod rewrite;
+mod scatter;
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::commit::{MAX_ROUNDS, commit, commit_files, kept_changing, require_writable, still_live};
+use crate::backend::{Backend, Change, NewFile, Operation, Partition, Rewrite};
+use crate::workers::Workers;
+use crate::{DataFile, Result};
+use plan::{Group, Plan};
+use rewrite::Rewriter;
+pub(super) use scatter::Scatter;
+
+/// What to rewrite, and how.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct OptimizeOptions {
+    /// A SQL predicate that chooses whole files: those that may hold a match. It never drops rows.
+    pub filter: Option<String>,
+    /// The columns to cluster by, as SQL spells them. Without any, the table's own clustering
+    /// columns apply, and without those small files are compacted.
+    pub zorder_by: Vec<String>,
+    /// Also rewrites the files that are already as asked.
+    pub full: bool,
+    /// Reports what would be rewritten, and changes nothing.
+    pub dry_run: bool,
+    /// The size that files aim for, instead of the table's.
+    pub target_file_size: Option<u64>,
+    /// The most rows in a file.
+    pub max_rows_per_file: Option<u64>,
+    /// The most bytes to rewrite in this run.
+    pub max_bytes: Option<u64>,
+    /// How long finished groups wait for more before they are committed.
+    pub commit_interval: Duration,
+}
+
+impl Default for OptimizeOptions {
+    fn default() -> Self {
+        Self {
+            filter: None,
+            zorder_by: Vec::new(),
+            full: false,
+            dry_run: false,
+            target_file_size: None,
+            max_rows_per_file: None,
+            max_bytes: None,
+            commit_interval: Duration::from_secs(10),
+        }
+    }
+}
+
+impl OptimizeOptions {
+    /// Clusters the whole table by these columns.
+    pub fn zorder_by(keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { zorder_by: keys.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+/// What OPTIMIZE did, or in a dry run would do.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct OptimizeReport {
+    /// False for a dry run, and if there was nothing to do.
+    pub committed: bool,
+    /// Whether this was a dry run, in which the added files and bytes are estimates.
+    pub dry_run: bool,
+    /// The Delta version or Iceberg snapshot id of the last commit.
+    pub version: Option<i64>,
+    /// The columns clustered by; none for compaction.
+    pub zorder_by: Vec<String>,
+    /// The files that the predicate chose.
+    pub files_considered: u64,
+    /// The files replaced.
+    pub files_removed: u64,
+    /// The files written.
+    pub files_added: u64,
+    /// The size of the files replaced.
+    pub bytes_removed: u64,
+    /// The size of the files written.
+    pub bytes_added: u64,
+    /// The bytes that [`OptimizeOptions::max_bytes`] left for a later run.
+    pub bytes_deferred: u64,
+}
+
+/// What a later round may touch: the partitions whose work was lost, less what this run wrote.
+#[derive(Default)]
+struct Retry {
+    partitions: Option<HashSet<Partition>>,
+    own_files: HashSet<String>,
+}
+
+pub(crate) fn optimize(table: &dyn Backend, workers: &Workers, options: &OptimizeOptions) -> Result<OptimizeReport> {
+    let (mut report, mut retry) =
+        (OptimizeReport { dry_run: options.dry_run, ..OptimizeReport::default() }, Retry::default());
+    let mut replanned = None;
+    for round in 0..MAX_ROUNDS {
+        let current = replanned.as_deref().unwrap_or(table);
+        current.check(Operation::Optimize)?;
+        let in_scope = |file: &DataFile| {
+            retry.partitions.as_ref().is_none_or(|lost| lost.contains(&file.partition))
+                && !retry.own_files.contains(&file.location)
+        };
+        let allowance = options.max_bytes.map(|most| most.saturating_sub(report.bytes_removed));
+        let plan = Plan::new(current, workers, options, allowance, in_scope)?;
+        if round == 0 {
+            report.zorder_by = plan.keys.iter().map(|&key| current.info().schema[key].to_string()).collect();
+            (report.files_considered, report.bytes_deferred) = (plan.files_considered, plan.bytes_deferred);
+        }
+        if options.dry_run {
+            plan.groups
+                .iter()
+                .for_each(|group| report.add(&group.files, group.expected_files(plan.sizing), group.bytes()));
+            return Ok(report);
+        }
+        let lost = run(current, workers, options, &plan, &mut retry.own_files, &mut report)?;
+        if lost.is_empty() {
+            return Ok(report);
+        }
+        retry.partitions = Some(lost);
+        replanned = Some(workers.wait(table.refresh())?);
+    }
+    Err(kept_changing("OPTIMIZE"))
+}
+
+/// Carries out a plan, and gives the partitions in which another writer made the work void.
+fn run(
+    table: &dyn Backend,
+    workers: &Workers,
+    options: &OptimizeOptions,
+    plan: &Plan,
+    own_files: &mut HashSet<String>,
+    report: &mut OptimizeReport,
+) -> Result<HashSet<Partition>> {
+    let mut lost = HashSet::new();
+    if plan.groups.is_empty() {
+        return Ok(lost);
+    }
+    require_writable(table, workers, Operation::Optimize)?;
+    let rewriter = Rewriter::new(table, workers, plan)?;
+    let (mut remaining, mut interval) = (plan.groups.as_slice(), options.commit_interval);
+    while !remaining.is_empty() {
+        let outputs = rewriter.rewrite_some(remaining, interval)?;
+        let finished: Vec<_> = remaining.iter().zip(outputs).collect();
+        remaining = &remaining[finished.len()..];
+
+        let started = Instant::now();
+        let valid = commit_groups(table, workers, options, plan, &rewriter, &finished, report)?;
+        // On a table that is slow to commit to, commits stay a small part of the run.
+        interval = if options.commit_interval.is_zero() {
+            interval
+        } else {
+            options.commit_interval.max(10 * started.elapsed())
+        };
+        for ((group, added), is_valid) in finished.iter().zip(valid) {
+            if is_valid {
+                report.add(&group.files, added.len() as u64, added.iter().map(|file| file.bytes).sum());
+                own_files.extend(added.iter().map(|file| table.info().storage.child(&file.relative_path)));
+            } else {
+                lost.insert(group.partition.clone());
+            }
+        }
+    }
+    Ok(lost)
+}
+
+/// Commits the groups whose inputs are still as they were read, and says which those were.
+fn commit_groups(
+    table: &dyn Backend,
+    workers: &Workers,
+    options: &OptimizeOptions,
+    plan: &Plan,
+    rewriter: &Rewriter,
+    finished: &[(&Group, Vec<NewFile>)],
+    report: &mut OptimizeReport,
+) -> Result<Vec<bool>> {
+    let mut valid = Vec::new();
+    let change_for = |newest: &dyn Backend| {
+        let live = still_live(table, newest, workers, finished.iter().flat_map(|(group, _)| &group.files))?;
+        let is_unchanged = |file: &DataFile| live.get(&file.key).is_some_and(|now| has_same_rows(file, now));
+        let same_layout = newest.info().has_layout_of(table.info());
+        valid = finished.iter().map(|(group, _)| same_layout && group.files.iter().all(is_unchanged)).collect();
+        let kept = || finished.iter().zip(&valid).filter(|(_, valid)| **valid).map(|(finished, _)| finished);
+        Ok(kept().next().map(|_| {
+            Change::Rewrite(Rewrite {
+                removed: kept().flat_map(|(group, _)| &group.files).map(|file| live[&file.key].clone()).collect(),
+                added: kept().flat_map(|(_, added)| added).cloned().collect(),
+                read_sequence: table.info().sequence,
+                filter: options.filter.clone(),
+                keys: plan.keys.clone(),
+            })
+        }))
+    };
+    let written: Vec<NewFile> = finished.iter().flat_map(|(_, added)| added).cloned().collect();
+    let committed = commit_files(table, workers, &rewriter.output, &written, || {
+        commit(table, workers, Operation::Optimize, change_for)
+    })?;
+    if let Some(committed) = committed {
+        (report.committed, report.version) = (true, committed.version);
+    }
+    Ok(valid)
+}
+
+/// New equality deletes are harmless, since they apply to the rewritten rows as well. New position
+/// deletes would be lost with the file that they point into.
+fn has_same_rows(read: &DataFile, now: &DataFile) -> bool {
+    let still_apply: HashSet<&String> = now.deletes.equality.iter().map(|delete| &delete.location).collect();
+    read.deletes.positions == now.deletes.positions
+        && read.lineage == now.lineage
+        && read.added == now.added
+        && read.deletes.equality.iter().all(|delete| still_apply.contains(&delete.location))
+}
+
+impl OptimizeReport {
+    fn add(&mut self, removed: &[DataFile], files_added: u64, bytes_added: u64) {
+        self.files_removed += removed.len() as u64;
+        self.bytes_removed += removed.iter().map(|file| file.bytes).sum::<u64>();
+        self.files_added += files_added;
+        self.bytes_added += bytes_added;
+    }
+}

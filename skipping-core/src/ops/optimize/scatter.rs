@@ -1,0 +1,63 @@
+//! Rows on their way into cells.
+
+use arrow::array::RecordBatch;
+use zorder::Cells;
+
+use crate::Result;
+use crate::parquet_io::batch_bytes;
+use crate::workers::Workers;
+
+/// A cell's share of a column should be at least this, or its bookkeeping outweighs its rows.
+const MIN_ARRAY_BYTES: usize = 4096;
+
+/// Holds consecutive batches back until each cell would get a worthwhile share of them.
+pub(crate) struct Scatter<'a> {
+    cells: &'a Cells,
+    most_bytes: usize,
+    batches: Vec<RecordBatch>,
+    destinations: Vec<Vec<u32>>,
+    bytes: usize,
+    first_position: u64,
+}
+
+impl<'a> Scatter<'a> {
+    pub(crate) fn new(cells: &'a Cells, workers: &Workers) -> Self {
+        Self {
+            cells,
+            most_bytes: workers.thread_memory() / 3,
+            batches: Vec::new(),
+            destinations: Vec::new(),
+            bytes: 0,
+            first_position: 0,
+        }
+    }
+
+    /// Adds a batch, with the cell of each row, out of `cell_count` cells.
+    pub(crate) fn add(
+        &mut self,
+        batch: RecordBatch,
+        destinations: Vec<u32>,
+        position: u64,
+        cell_count: usize,
+    ) -> Result<()> {
+        if self.batches.is_empty() {
+            self.first_position = position;
+        }
+        let enough = self.most_bytes.min(cell_count * batch.num_columns() * MIN_ARRAY_BYTES);
+        // A row's place takes 20 bytes while it is sorted into its cell.
+        self.bytes += batch_bytes(&batch) + 20 * batch.num_rows();
+        self.batches.push(batch);
+        self.destinations.push(destinations);
+        if self.bytes >= enough { self.flush() } else { Ok(()) }
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        let (batches, destinations) = (std::mem::take(&mut self.batches), std::mem::take(&mut self.destinations));
+        self.bytes = 0;
+        for scattered in zorder::scatter(&batches, &destinations) {
+            let (cell, rows) = scattered?;
+            self.cells.push(cell, self.first_position, rows)?;
+        }
+        Ok(())
+    }
+}

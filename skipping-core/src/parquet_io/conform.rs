@@ -1,0 +1,304 @@
+//! From the columns that a file or a caller has to the fields that the table has. No value is lost
+//! on the way: a conversion that would change one is an error.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray, new_null_array,
+};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field as ArrowField, Fields, SchemaRef, TimeUnit};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+
+use super::Calendar;
+use crate::schema::{arrow_schema, leaf_type};
+use crate::{Column, Error, ErrorKind, Field, Result, Type, Value};
+
+/// Where columns come from, which decides how they are matched with fields.
+pub(crate) enum Origin<'a> {
+    /// Rows to append, matched by the names that users see.
+    Input,
+    /// A file of the table.
+    Stored {
+        by_id: bool,
+        /// Partition values, which stand in for whatever the file holds.
+        constants: Vec<(&'a Column, &'a Option<Value>)>,
+        calendar: Calendar,
+    },
+}
+
+pub(super) fn field_id(field: &ArrowField) -> Option<i32> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+impl Origin<'_> {
+    /// The place of a field among the columns at its level. `likely` is tried first.
+    fn find(&self, columns: &Fields, field: &Field, likely: usize) -> Option<usize> {
+        let search = |test: &dyn Fn(&ArrowField) -> bool| {
+            columns
+                .get(likely)
+                .filter(|column| test(column))
+                .map(|_| likely)
+                .or_else(|| columns.iter().position(|column| test(column)))
+        };
+        let names = if matches!(self, Self::Input) { std::slice::from_ref(&field.name) } else { &field.aliases };
+        match self {
+            Self::Stored { by_id: true, .. } if field.id.is_some() => search(&|column| field_id(column) == field.id)
+                .or_else(|| search(&|column| field_id(column).is_none() && names.contains(column.name()))),
+            _ => search(&|column| names.contains(column.name())).or_else(|| {
+                search(&|column| names.iter().any(|name| name.to_lowercase() == column.name().to_lowercase()))
+            }),
+        }
+    }
+
+    fn constant(&self, field: &Field, top_level: bool) -> Option<&Option<Value>> {
+        let Self::Stored { constants, .. } = self else { return None };
+        let is_same = |column: &Column| match field.id {
+            Some(_) => column.field.id == field.id,
+            None => top_level && column.field.name == field.name,
+        };
+        constants.iter().find(|(column, _)| is_same(column)).map(|(_, value)| *value)
+    }
+
+    /// The Parquet leaves to decode for these fields, in ascending order.
+    pub(super) fn leaves(&self, columns: &Fields, fields: &[Field]) -> Vec<usize> {
+        let mut leaves = Vec::new();
+        self.add_leaves(columns, fields, 0, true, &mut leaves);
+        leaves.sort_unstable();
+        leaves.dedup();
+        leaves
+    }
+
+    fn add_leaves(
+        &self,
+        columns: &Fields,
+        fields: &[Field],
+        first_leaf: usize,
+        top_level: bool,
+        leaves: &mut Vec<usize>,
+    ) {
+        let mut starts = vec![first_leaf];
+        for column in columns {
+            starts.push(starts[starts.len() - 1] + leaf_count(column.data_type()));
+        }
+        for (likely, field) in fields.iter().enumerate().filter(|(_, field)| self.constant(field, top_level).is_none())
+        {
+            let Some(place) = self.find(columns, field, likely) else { continue };
+            if let (Type::Struct(members), DataType::Struct(stored)) = (&field.ty, columns[place].data_type()) {
+                let before = leaves.len();
+                self.add_leaves(stored, members, starts[place], false, leaves);
+                // Some leaf must say in which rows the struct itself is null.
+                leaves.extend((leaves.len() == before).then_some(starts[place]));
+            } else {
+                leaves.extend(starts[place]..starts[place + 1]);
+            }
+        }
+    }
+
+    /// The leaf that holds a column of a primitive type, and its Arrow field. `path` has the column's
+    /// enclosing structs and then the column.
+    pub(super) fn locate<'a>(&self, columns: &'a Fields, path: &[&Field]) -> Option<(usize, &'a ArrowField)> {
+        let (field, rest) = path.split_first()?;
+        let place = self.find(columns, field, 0).filter(|_| self.constant(field, path.len() == 1).is_none())?;
+        let before: usize = columns[..place].iter().map(|column| leaf_count(column.data_type())).sum();
+        match (columns[place].data_type(), rest) {
+            (DataType::Struct(members), [_, ..]) => {
+                self.locate(members, rest).map(|(leaf, field)| (before + leaf, field))
+            }
+            (data_type, []) if !data_type.is_nested() => Some((before, &columns[place])),
+            _ => None,
+        }
+    }
+
+    /// Converts an array without members.
+    pub(super) fn convert_leaf(&self, array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
+        let strictly = |array: &dyn Array, to: &DataType| {
+            cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+        };
+        let converted = strictly(array, &ty.to_arrow())?;
+        match (self, array.data_type()) {
+            (Self::Stored { calendar, .. }, _) => calendar.rebase(converted),
+            (
+                _,
+                finer @ (DataType::Timestamp(TimeUnit::Nanosecond, _)
+                | DataType::Time64(TimeUnit::Nanosecond)
+                | DataType::Date64),
+            ) if *strictly(&converted, finer)? != **array => Err(Error::new(
+                ErrorKind::InvalidData,
+                format!("some values are finer than the type {ty} can hold; round them first"),
+            )),
+            _ => Ok(converted),
+        }
+    }
+
+    /// Whether every value of one type either fits the other or fails to convert.
+    fn converts(&self, from: &Type, to: &Type) -> bool {
+        let stored = !matches!(self, Self::Input);
+        match (from, to) {
+            (Type::Float | Type::Byte | Type::Short | Type::Int, Type::Double) => true,
+            (Type::Timestamp { zoned, .. }, Type::Timestamp { zoned: wanted, .. }) => stored || zoned == wanted,
+            (Type::Date, Type::Timestamp { zoned: false, .. }) | (Type::Binary, Type::String) => stored,
+            _ if let Some(((_, from), (_, to))) = from.digits().zip(to.digits()) => from <= to,
+            _ => from == to || (from.is_bytes() && to.is_bytes()),
+        }
+    }
+}
+
+fn leaf_count(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Struct(members) => members.iter().map(|member| leaf_count(member.data_type())).sum(),
+        DataType::List(inner) | DataType::Map(inner, _) => leaf_count(inner.data_type()),
+        _ => 1,
+    }
+}
+
+/// How batches of one schema become batches of the table's fields.
+pub(crate) struct Conversion<'a> {
+    origin: &'a Origin<'a>,
+    fields: &'a [Field],
+    schema: SchemaRef,
+    members: Vec<Member>,
+}
+
+enum Member {
+    Fill(Option<Value>),
+    Column(usize, Shape),
+}
+
+enum Shape {
+    Null,
+    Leaf,
+    Struct(Vec<Field>, Vec<Member>),
+    List(Box<Shape>),
+    Map(Box<[Shape; 2]>),
+}
+
+impl<'a> Conversion<'a> {
+    pub(crate) fn new(columns: &Fields, fields: &'a [Field], origin: &'a Origin<'a>) -> Result<Self> {
+        Ok(Self { origin, fields, schema: arrow_schema(fields), members: plan_members(columns, fields, origin, true)? })
+    }
+
+    pub(crate) fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let arrays = self.members(batch.columns(), batch.num_rows(), self.fields, &self.members)?;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
+    }
+
+    fn members(&self, arrays: &[ArrayRef], rows: usize, fields: &[Field], members: &[Member]) -> Result<Vec<ArrayRef>> {
+        let convert = |(field, member): (&Field, &Member)| match member {
+            Member::Fill(None) => Ok(new_null_array(&field.ty.to_arrow(), rows)),
+            Member::Fill(Some(value)) => value.repeated(&field.ty, rows),
+            Member::Column(place, shape) => {
+                self.array(&arrays[*place], &field.ty, shape).map_err(|error| in_column(error, field))
+            }
+        };
+        fields.iter().zip(members).map(convert).collect()
+    }
+
+    fn array(&self, array: &ArrayRef, ty: &Type, shape: &Shape) -> Result<ArrayRef> {
+        Ok(match (shape, ty, ty.to_arrow()) {
+            (Shape::Null, _, target) => new_null_array(&target, array.len()),
+            (Shape::Struct(fields, members), _, DataType::Struct(target)) => {
+                let arrays = self.members(array.as_struct().columns(), array.len(), fields, members)?;
+                Arc::new(StructArray::try_new_with_length(target, arrays, array.nulls().cloned(), array.len())?)
+            }
+            (Shape::List(shape), Type::List(element), DataType::List(target)) => {
+                let plain = list_element(array.data_type()).map(|element| DataType::List(element.clone()));
+                let list = arrow::compute::cast(array, plain.as_ref().unwrap_or(array.data_type()))?;
+                let list = list.as_list::<i32>();
+                let values = self.array(list.values(), &element.ty, shape)?;
+                Arc::new(ListArray::try_new(target, list.offsets().clone(), values, list.nulls().cloned())?)
+            }
+            (Shape::Map(shapes), Type::Map(key, value), DataType::Map(target, _)) => {
+                let map = array.as_map();
+                let pair = vec![
+                    self.array(map.keys(), &key.ty, &shapes[0])?,
+                    self.array(map.values(), &value.ty, &shapes[1])?,
+                ];
+                let entries = StructArray::try_new(vec![key.to_arrow(), value.to_arrow()].into(), pair, None)?;
+                Arc::new(MapArray::try_new(target, map.offsets().clone(), entries, map.nulls().cloned(), false)?)
+            }
+            _ => self.origin.convert_leaf(array, ty)?,
+        })
+    }
+}
+
+fn in_column(error: Error, field: &Field) -> Error {
+    error.context(format!("column `{}`", field.name))
+}
+
+fn mismatch(message: String) -> Error {
+    Error::new(ErrorKind::InvalidData, message)
+}
+
+fn plan_members(columns: &Fields, fields: &[Field], origin: &Origin, top_level: bool) -> Result<Vec<Member>> {
+    let is_input = matches!(origin, Origin::Input);
+    let places: Vec<_> = fields.iter().enumerate().map(|(likely, field)| origin.find(columns, field, likely)).collect();
+    if let Some(extra) = (0..columns.len()).find(|place| is_input && !places.contains(&Some(*place))) {
+        let name = columns[extra].name();
+        let why = match crate::Schema::new(fields.to_vec()).find(std::slice::from_ref(name)) {
+            Ok(_) => format!("two columns are named `{name}`; rename one"),
+            Err(unknown) => format!("{unknown}. Leave it out, or add it to the table first"),
+        };
+        return Err(mismatch(why));
+    }
+    let plan = |(field, place): (&Field, Option<usize>)| {
+        let default = if is_input { &field.write_default } else { &field.initial_default };
+        match (origin.constant(field, top_level), place) {
+            (Some(constant), _) => Ok(Member::Fill(constant.clone())),
+            (_, Some(place)) => match plan_shape(columns[place].data_type(), &field.ty, origin) {
+                Ok(shape) => Ok(Member::Column(place, shape)),
+                Err(error) => Err(in_column(error, field)),
+            },
+            _ if field.nullable || default.is_some() => Ok(Member::Fill(default.clone())),
+            _ => {
+                Err(mismatch(format!("column `{}` is absent, and the table does not allow it to be null", field.name)))
+            }
+        }
+    };
+    fields.iter().zip(places).map(plan).collect()
+}
+
+fn plan_shape(from: &DataType, to: &Type, origin: &Origin) -> Result<Shape> {
+    let of_struct =
+        |columns, fields: &[Field]| Ok(Shape::Struct(fields.to_vec(), plan_members(columns, fields, origin, false)?));
+    match (from, to) {
+        (DataType::Null, _) => Ok(Shape::Null),
+        (_, Type::Void) if !matches!(origin, Origin::Input) => Ok(Shape::Null),
+        (DataType::Struct(columns), Type::Struct(fields)) => of_struct(columns, fields),
+        (DataType::Struct(columns), Type::Variant) if columns.find("typed_value").is_some() => {
+            Err(Error::unsupported("shredded variants (variantShredding) cannot be read; leave the column out"))
+        }
+        (DataType::Struct(columns), Type::Variant) => of_struct(columns, &Type::variant_fields()),
+        (_, Type::List(element)) if let Some(from) = list_element(from) => {
+            Ok(Shape::List(Box::new(plan_shape(from.data_type(), &element.ty, origin)?)))
+        }
+        (DataType::Map(entries, _), Type::Map(key, value))
+            if let DataType::Struct(pair) = entries.data_type()
+                && pair.len() == 2 =>
+        {
+            Ok(Shape::Map(Box::new([
+                plan_shape(pair[0].data_type(), &key.ty, origin)?,
+                plan_shape(pair[1].data_type(), &value.ty, origin)?,
+            ])))
+        }
+        _ => match leaf_type(from) {
+            Some(from) if origin.converts(&from, to) => Ok(Shape::Leaf),
+            found => {
+                let found = found.map_or_else(|| from.to_string(), |ty| ty.to_string());
+                Err(mismatch(format!("the data has the type {found}, but the table has {to}; cast it first")))
+            }
+        },
+    }
+}
+
+fn list_element(data_type: &DataType) -> Option<&Arc<ArrowField>> {
+    match data_type {
+        DataType::List(element)
+        | DataType::LargeList(element)
+        | DataType::ListView(element)
+        | DataType::LargeListView(element)
+        | DataType::FixedSizeList(element, _) => Some(element),
+        _ => None,
+    }
+}

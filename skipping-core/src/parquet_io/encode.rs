@@ -1,0 +1,155 @@
+//! One Parquet file in the making. Columns are encoded, and their statistics collected, in parallel.
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field as ArrowField, Float32Type, Float64Type};
+use bytes::Bytes;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::SerializedFileWriter;
+
+use super::layout::Layout;
+use crate::stats::ColumnCollector;
+use crate::workers::Workers;
+use crate::{Error, FileStats, Result};
+
+pub(super) struct Encoder<'a> {
+    workers: &'a Workers,
+    file: SerializedFileWriter<Vec<u8>>,
+    factory: ArrowRowGroupWriterFactory,
+    columns: Vec<TopColumn<'a>>,
+    /// The rows of the row group in progress.
+    pub(super) pending_rows: usize,
+}
+
+/// A top-level field with its leaves.
+struct TopColumn<'a> {
+    field: &'a ArrowField,
+    leaf_count: usize,
+    writers: Vec<ArrowColumnWriter>,
+    chunks: Vec<ArrowColumnChunk>,
+    collectors: Vec<ColumnCollector<'a>>,
+    has_nan: bool,
+}
+
+impl<'a> Encoder<'a> {
+    /// An encoder for a file that will start with the rows `first`.
+    pub(super) fn new(layout: &'a Layout, workers: &'a Workers, first: &RecordBatch) -> Result<Self> {
+        let file = SerializedFileWriter::new(
+            Vec::new(),
+            layout.descriptor.root_schema_ptr(),
+            layout.properties(first)?.into(),
+        )?;
+        let factory = ArrowRowGroupWriterFactory::new(&file, layout.stored_schema.clone());
+        let top = |field| TopColumn {
+            field,
+            leaf_count: 0,
+            writers: Vec::new(),
+            chunks: Vec::new(),
+            collectors: Vec::new(),
+            has_nan: false,
+        };
+        let mut columns: Vec<_> = layout.fields.iter().map(top).collect();
+        for leaf in 0..layout.descriptor.num_columns() {
+            columns[layout.descriptor.get_column_root_idx(leaf)].leaf_count += 1;
+        }
+        for (id, detail) in layout.table.selection.collected() {
+            let column = &layout.table.schema[id];
+            // A column that is not stored, being void, is counted along with the first.
+            let place = columns.iter().position(|top| *top.field.name() == column.path[0]).unwrap_or(0);
+            columns[place].collectors.push(ColumnCollector::new(id, column, detail));
+        }
+        Ok(Self { workers, file, factory, columns, pending_rows: 0 })
+    }
+
+    pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        if self.pending_rows == 0 {
+            let mut writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?.into_iter();
+            for column in &mut self.columns {
+                column.writers = writers.by_ref().take(column.leaf_count).collect();
+            }
+        }
+        self.pending_rows += batch.num_rows();
+        self.workers.each_mut(&mut self.columns, |column| column.write(batch))
+    }
+
+    /// The memory that the row group in progress takes.
+    pub(super) fn pending_memory(&self) -> usize {
+        self.columns.iter().flat_map(|column| &column.writers).map(ArrowColumnWriter::memory_size).sum()
+    }
+
+    /// The bytes of the finished row groups.
+    pub(super) fn bytes_written(&self) -> u64 {
+        self.file.bytes_written() as u64
+    }
+
+    /// Ends the row group in progress, and gives the bytes that are ready to store.
+    pub(super) fn end_row_group(&mut self) -> Result<Bytes> {
+        if std::mem::take(&mut self.pending_rows) > 0 {
+            self.workers.each_mut(&mut self.columns, TopColumn::close)?;
+            let mut group = self.file.next_row_group()?;
+            for chunk in self.columns.iter_mut().flat_map(|column| column.chunks.drain(..)) {
+                chunk.append_to_row_group(&mut group)?;
+            }
+            group.close()?;
+        }
+        Ok(std::mem::take(self.file.inner_mut()).into())
+    }
+
+    /// Ends a file whose last row group has ended: its last bytes, its footer and its statistics.
+    pub(super) fn finish(mut self) -> Result<(Bytes, ParquetMetaData, FileStats)> {
+        let footer = self.file.finish()?;
+        let stats =
+            self.columns.into_iter().flat_map(|column| column.collectors).map(ColumnCollector::finish).collect();
+        Ok((std::mem::take(self.file.inner_mut()).into(), footer, stats))
+    }
+}
+
+impl TopColumn<'_> {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let array =
+            batch.column_by_name(self.field.name()).ok_or_else(|| Error::internal("a batch lacks a stored column"))?;
+        for (writer, leaf) in self.writers.iter_mut().zip(compute_leaves(self.field, array)?) {
+            writer.write(&leaf)?;
+        }
+        self.has_nan = self.has_nan || has_nan(array);
+        self.collectors.iter_mut().try_for_each(|collector| collector.update(batch))
+    }
+
+    /// Parquet's float bounds leave NaN out, so an engine that ranks NaN highest would skip a chunk
+    /// that holds one. Such a chunk gets no bounds.
+    fn close(&mut self) -> Result<()> {
+        for writer in self.writers.drain(..) {
+            let mut chunk = writer.close()?;
+            let closed = chunk.close_mut();
+            let unbounded = match closed.metadata.statistics() {
+                Some(Statistics::Float(stats)) => {
+                    Some(Statistics::float(None, None, None, stats.null_count_opt(), false))
+                }
+                Some(Statistics::Double(stats)) => {
+                    Some(Statistics::double(None, None, None, stats.null_count_opt(), false))
+                }
+                _ => None,
+            };
+            if let Some(unbounded) = unbounded.filter(|_| self.has_nan) {
+                closed.metadata = closed.metadata.clone().into_builder().set_statistics(unbounded).build()?;
+                closed.column_index = None;
+            }
+            self.chunks.push(chunk);
+        }
+        self.has_nan = false;
+        Ok(())
+    }
+}
+
+/// May also see a NaN under a null struct or outside a sliced list, which only costs the chunk its bounds.
+fn has_nan(array: &dyn Array) -> bool {
+    match array.data_type() {
+        DataType::Float32 => array.as_primitive::<Float32Type>().iter().flatten().any(f32::is_nan),
+        DataType::Float64 => array.as_primitive::<Float64Type>().iter().flatten().any(f64::is_nan),
+        DataType::Struct(_) => array.as_struct().columns().iter().any(|member| has_nan(member)),
+        DataType::List(_) => has_nan(array.as_list::<i32>().values()),
+        DataType::Map(..) => has_nan(array.as_map().entries()),
+        _ => false,
+    }
+}

@@ -1,0 +1,222 @@
+//! One Parquet file: its footer, and chosen rows of its row groups.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Schema as ArrowSchema, TimeUnit};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::basic::Type as PhysicalType;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
+use tokio::runtime::Handle;
+
+use super::conform::{Conversion, Origin};
+use super::fetch::Remote;
+use crate::workers::Sink;
+use crate::{Error, Field, Result, Storage};
+
+/// Most footers fit in this, and so take one request.
+const FOOTER_GUESS: u64 = 16 << 10;
+
+const MAX_BATCH_ROWS: usize = 32_768;
+
+/// Rows of one row group, by their positions in the file.
+#[derive(Debug, Clone)]
+pub(crate) struct Rows {
+    pub(crate) group: usize,
+    pub(crate) ranges: Vec<Range<u64>>,
+}
+
+impl Rows {
+    pub(crate) fn count(&self) -> u64 {
+        self.ranges.iter().map(|range| range.end - range.start).sum()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct ParquetFile {
+    pub(super) remote: Remote,
+    pub(super) footer: ArrowReaderMetadata,
+    /// The position of each row group's first row, and then the row count.
+    starts: Vec<u64>,
+}
+
+impl ParquetFile {
+    pub(super) fn open(storage: &Storage, runtime: &Handle, location: &str, size: u64) -> Result<Self> {
+        let declared = Remote::new(storage, runtime, location, size)?;
+        // Some writers record a wrong size.
+        Self::with_footer(declared.clone()).or_else(|error| match declared.measured()? {
+            measured if measured.size == size => Err(error),
+            measured => Self::with_footer(measured),
+        })
+    }
+
+    fn with_footer(remote: Remote) -> Result<Self> {
+        let tail = remote.size.saturating_sub(FOOTER_GUESS)..remote.size;
+        let metadata = ParquetMetaDataReader::new().parse_and_finish(&remote.plan(vec![tail], u64::MAX)?)?;
+        let mut starts = vec![0u64];
+        for group in metadata.row_groups() {
+            let rows = u64::try_from(group.num_rows()).map_err(Error::corrupt)?;
+            starts.push(starts[starts.len() - 1].saturating_add(rows));
+        }
+        Ok(Self { remote, footer: reader_metadata(metadata, false)?, starts })
+    }
+
+    /// The same file with its page index, where it has one.
+    pub(super) fn with_page_index(&self) -> Result<Self> {
+        let mut reader = ParquetMetaDataReader::new_with_metadata(self.metadata().clone())
+            .with_page_index_policy(PageIndexPolicy::Optional);
+        reader.read_page_indexes(&self.remote.plan(Vec::new(), 0)?)?;
+        Ok(Self { footer: reader_metadata(reader.finish()?, false)?, ..self.clone() })
+    }
+
+    pub(super) fn metadata(&self) -> &ParquetMetaData {
+        self.footer.metadata()
+    }
+
+    pub(super) fn row_count(&self) -> u64 {
+        self.starts[self.starts.len() - 1]
+    }
+
+    pub(super) fn positions(&self, group: usize) -> Range<u64> {
+        self.starts[group]..self.starts[group + 1]
+    }
+
+    pub(super) fn all_rows(&self, group: usize) -> Rows {
+        Rows { group, ranges: vec![self.positions(group)] }
+    }
+
+    /// Reads rows as `fields`, in batches of about `batch_bytes`.
+    pub(super) fn read(
+        &self,
+        rows: &Rows,
+        fields: &[Field],
+        origin: &Origin,
+        batch_bytes: usize,
+        sink: Sink,
+    ) -> Result<()> {
+        if rows.count() == 0 {
+            return Ok(());
+        }
+        let (group, whole) = (self.metadata().row_group(rows.group), self.positions(rows.group));
+        let leaves = origin.leaves(self.footer.schema().fields(), fields);
+        let inside =
+            rows.ranges.iter().map(|range| (range.start - whole.start) as usize..(range.end - whole.start) as usize);
+        let selection = (rows.count() < whole.end - whole.start)
+            .then(|| RowSelection::from_consecutive_ranges(inside, (whole.end - whole.start) as usize));
+
+        let mut ranges = Vec::new();
+        for &leaf in &leaves {
+            let chunk = chunk_range(group.column(leaf))?;
+            let pages = self.metadata().offset_index().and_then(|index| index.get(rows.group)?.get(leaf));
+            match selection.as_ref().zip(pages.map(|pages| pages.page_locations()).filter(|pages| !pages.is_empty())) {
+                None => ranges.push(chunk),
+                Some((selection, pages)) => {
+                    let dictionary = chunk.start..pages[0].offset as u64;
+                    ranges.extend(joined([dictionary].into_iter().chain(selection.scan_ranges(pages))));
+                }
+            }
+        }
+        let fetched = self.remote.plan(ranges, 4 * batch_bytes as u64)?;
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.footer.clone())
+            .with_row_groups(vec![rows.group])
+            .with_batch_size(batch_rows(group, leaves.iter().copied(), batch_bytes))
+            .with_projection(ProjectionMask::leaves(self.footer.parquet_schema(), leaves));
+        if let Some(selection) = selection {
+            builder = builder.with_row_selection(selection);
+        }
+
+        let (mut conversion, mut rows_read) = (None, 0);
+        for batch in builder.build()? {
+            let batch = batch?;
+            let conversion = match &mut conversion {
+                Some(conversion) => conversion,
+                none => none.insert(Conversion::new(batch.schema_ref().fields(), fields, origin)?),
+            };
+            rows_read += batch.num_rows() as u64;
+            sink(conversion.apply(&batch)?)?;
+        }
+        if rows_read != rows.count() {
+            return Err(Error::corrupt(format!(
+                "a row group gave {rows_read} rows where its footer promised {}",
+                rows.count()
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn chunk_range(chunk: &ColumnChunkMetaData) -> Result<Range<u64>> {
+    let start =
+        u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).map_err(Error::corrupt)?;
+    Ok(start..start + u64::try_from(chunk.compressed_size()).map_err(Error::corrupt)?)
+}
+
+/// Ascending ranges, with those that touch made one.
+pub(super) fn joined(ranges: impl IntoIterator<Item = Range<u64>>) -> Vec<Range<u64>> {
+    let mut joined: Vec<Range<u64>> = Vec::new();
+    for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+        match joined.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => joined.push(range),
+        }
+    }
+    joined
+}
+
+/// How many rows of these leaves decode to about `batch_bytes`.
+pub(crate) fn batch_rows(group: &RowGroupMetaData, leaves: impl Iterator<Item = usize>, batch_bytes: usize) -> usize {
+    let decoded = |chunk: &ColumnChunkMetaData| {
+        let values = chunk.num_values().max(0) as f64;
+        let stored = chunk.uncompressed_size() as f64;
+        let text = match (chunk.column_type(), chunk.unencoded_byte_array_data_bytes()) {
+            (_, Some(bytes)) => bytes as f64,
+            // A dictionary hides how long its strings are; a thousandth of it is a cautious guess.
+            (PhysicalType::BYTE_ARRAY, None) => {
+                let dictionary = chunk.dictionary_page_offset().map_or(0, |start| chunk.data_page_offset() - start);
+                let expansion = stored / chunk.compressed_size().max(1) as f64;
+                values * dictionary as f64 * expansion / 1000.0
+            }
+            _ => 0.0,
+        };
+        stored.max(text) + 8.0 * values
+    };
+    let row_bytes = leaves.map(|leaf| decoded(group.column(leaf))).sum::<f64>() / group.num_rows().max(1) as f64;
+    ((batch_bytes as f64 / row_bytes.max(1.0)) as usize).clamp(1, MAX_BATCH_ROWS)
+}
+
+/// Prepares a footer for reading. INT96 is read in microseconds, since nanoseconds overflow outside
+/// the years 1677 to 2262, and as an instant, which is what its writers mean.
+pub(crate) fn reader_metadata(metadata: ParquetMetaData, keep_arrow_types: bool) -> Result<ArrowReaderMetadata> {
+    fn adjusted(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
+        let data_type = match field.data_type() {
+            DataType::Struct(members) => {
+                DataType::Struct(members.iter().map(|member| adjusted(member, is_int96)).collect())
+            }
+            DataType::List(element) => DataType::List(adjusted(element, is_int96)),
+            DataType::Map(entries, sorted) => DataType::Map(adjusted(entries, is_int96), *sorted),
+            _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            other => other.clone(),
+        };
+        Arc::new(ArrowField::clone(field).with_data_type(data_type))
+    }
+    let metadata = Arc::new(metadata);
+    let columns = metadata.file_metadata().schema_descr().columns();
+    let is_int96 = || columns.iter().map(|column| column.physical_type() == PhysicalType::INT96);
+    let has_int96 = is_int96().any(|is_int96| is_int96);
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(has_int96 || !keep_arrow_types);
+    let plain = ArrowReaderMetadata::try_new(metadata.clone(), options)?;
+    if !has_int96 {
+        return Ok(plain);
+    }
+    let mut flags = is_int96();
+    let fields: Vec<_> = plain.schema().fields().iter().map(|field| adjusted(field, &mut flags)).collect();
+    Ok(ArrowReaderMetadata::try_new(
+        metadata.clone(),
+        ArrowReaderOptions::new().with_schema(Arc::new(ArrowSchema::new(fields))),
+    )?)
+}

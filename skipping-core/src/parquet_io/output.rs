@@ -1,0 +1,310 @@
+//! New data files: their names, their sizes, and their removal if they are never committed.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use object_store::buffered::BufWriter;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::io::AsyncWriteExt;
+use uuid::Uuid;
+
+use super::batch_bytes;
+use super::encode::Encoder;
+use super::layout::{Layout, ROW_GROUP_ROWS};
+use crate::backend::{NewFile, Partition};
+use crate::workers::{Workers, lock};
+use crate::{Error, Field, Result, TableInfo};
+
+/// A file up to this size is stored in one request, and a larger one in parts of this size.
+const UPLOAD_PART_BYTES: usize = 8 << 20;
+
+/// Folder names are for people to read, so a long value is cut to what file systems allow.
+const MAX_FOLDER_CHARACTERS: usize = 100;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// How large files get.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Sizing {
+    pub(crate) target_bytes: u64,
+    pub(crate) max_rows: Option<u64>,
+}
+
+impl Sizing {
+    pub(crate) fn new(table: &TableInfo, target_bytes: Option<u64>, max_rows: Option<u64>) -> Result<Self> {
+        if target_bytes == Some(0) || max_rows == Some(0) {
+            return Err(Error::invalid("a file cannot have 0 bytes or 0 rows; give a larger size"));
+        }
+        Ok(Self { target_bytes: target_bytes.unwrap_or_else(|| table.target_file_size()), max_rows })
+    }
+}
+
+/// Files that were clustered together.
+///
+/// Iceberg has no place for a tag on a file, so both formats keep this in the file's name:
+/// `part-00007-z<8 hex digits of layout>-<12 of id>-<uuid>.parquet`. An engine that rewrites the
+/// file drops the mark along with the order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cube {
+    /// A hash of the keys and file size that the files were clustered for.
+    pub(crate) layout: u32,
+    pub(crate) id: u64,
+}
+
+impl Cube {
+    pub(crate) fn new(layout: u32) -> Self {
+        Self { layout, id: rand::random::<u64>() >> 16 }
+    }
+
+    pub(crate) fn of_file(location: &str) -> Option<Self> {
+        let mut parts = location.rsplit('/').next()?.strip_prefix("part-")?.split('-').skip(1);
+        let layout = u32::from_str_radix(parts.next()?.strip_prefix('z')?, 16).ok()?;
+        Some(Self { layout, id: u64::from_str_radix(parts.next()?, 16).ok()? })
+    }
+
+    fn mark(self) -> String {
+        format!("z{:08x}-{:012x}", self.layout, self.id)
+    }
+}
+
+/// The files that one operation writes. Those still its own when it is dropped are deleted.
+pub(crate) struct Output<'a> {
+    layout: Layout<'a>,
+    workers: &'a Workers,
+    next_number: AtomicU64,
+    uncommitted: Mutex<std::collections::HashSet<String>>,
+}
+
+impl<'a> Output<'a> {
+    /// `hidden` fields are stored after the table's own.
+    pub(crate) fn new(table: &'a TableInfo, workers: &'a Workers, hidden: &[Field]) -> Result<Self> {
+        Ok(Self {
+            layout: Layout::new(table, hidden)?,
+            workers,
+            next_number: AtomicU64::new(0),
+            uncommitted: Mutex::default(),
+        })
+    }
+
+    /// A writer of files that close when they reach their size.
+    pub(crate) fn writer<'w>(&'w self, partition: &'w Partition, sizing: Sizing) -> RollingWriter<'w> {
+        RollingWriter {
+            output: self,
+            partition,
+            sizing,
+            place: None,
+            open: None,
+            row_bytes: None,
+            finished: Vec::new(),
+        }
+    }
+
+    /// The stored bytes of a row, found by encoding these.
+    pub(crate) fn measure_row(&self, batches: &[RecordBatch]) -> Result<f64> {
+        let Some(first) = batches.first() else { return Ok(1.0) };
+        let mut encoder = Encoder::new(&self.layout, self.workers, first)?;
+        batches.iter().try_for_each(|batch| encoder.write(batch))?;
+        let rows = encoder.pending_rows;
+        encoder.end_row_group()?;
+        Ok(encoder.bytes_written() as f64 / rows.max(1) as f64)
+    }
+
+    /// Gives up files that a commit may name: from here on they are never deleted.
+    pub(crate) fn release(&self, files: &[NewFile]) {
+        let mut uncommitted = lock(&self.uncommitted);
+        for file in files {
+            uncommitted.remove(&file.relative_path);
+        }
+    }
+
+    fn path(&self, partition: &Partition, place: Option<(Cube, usize)>) -> String {
+        let table = self.layout.table;
+        let escaped = |text: &str| {
+            utf8_percent_encode(text, ESCAPED)
+                .scan(0, |length, piece| {
+                    let room = MAX_FOLDER_CHARACTERS.checked_sub(*length)?;
+                    *length += piece.len();
+                    piece.get(..room).filter(|_| !piece.starts_with('%')).or(Some(piece))
+                })
+                .collect::<String>()
+        };
+        let folders = table.partition_fields(partition.spec).iter().zip(&partition.values).map(|(field, value)| {
+            let text = value.as_ref().and_then(|value| value.to_text(&field.ty));
+            format!("{}={}/", escaped(&field.name), escaped(text.as_deref().unwrap_or("__HIVE_DEFAULT_PARTITION__")))
+        });
+        let name = match place {
+            Some((cube, number)) => format!("{number:05}-{}", cube.mark()),
+            None => format!("{:05}", self.next_number.fetch_add(1, Ordering::Relaxed)),
+        };
+        format!("{}{}part-{name}-{}.parquet", table.data_folder, folders.collect::<String>(), Uuid::new_v4())
+    }
+}
+
+impl Drop for Output<'_> {
+    fn drop(&mut self) {
+        let storage = &self.layout.table.storage;
+        let locations: Vec<String> = lock(&self.uncommitted).drain().map(|path| storage.child(&path)).collect();
+        self.workers.wait(storage.discard(locations));
+    }
+}
+
+/// Writes the rows of one partition, in order, into as many files as their size calls for.
+pub(crate) struct RollingWriter<'a> {
+    output: &'a Output<'a>,
+    partition: &'a Partition,
+    sizing: Sizing,
+    place: Option<(Cube, usize)>,
+    open: Option<OpenFile<'a>>,
+    /// The stored bytes of a row, once a file has come near its size.
+    row_bytes: Option<f64>,
+    finished: Vec<NewFile>,
+}
+
+struct OpenFile<'a> {
+    relative_path: String,
+    encoder: Encoder<'a>,
+    upload: Upload<'a>,
+    rows: u64,
+    decoded_bytes: u64,
+}
+
+impl<'a> RollingWriter<'a> {
+    /// Names the files as the `number`th of a cube.
+    pub(crate) fn in_cube(self, cube: Cube, number: usize) -> Self {
+        Self { place: Some((cube, number)), ..self }
+    }
+
+    pub(crate) fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
+        while batch.num_rows() > 0 {
+            self.output.workers.check()?;
+            let mut file = self.open.take().map_or_else(|| self.start(&batch), Ok)?;
+            file.decoded_bytes += batch_bytes(&batch) as u64;
+            if self.row_bytes.is_none() && file.decoded_bytes > self.sizing.target_bytes / 2 {
+                self.row_bytes = Some(self.output.measure_row(std::slice::from_ref(&batch))?);
+            }
+            let room = self.room(&file).min(ROW_GROUP_ROWS - file.encoder.pending_rows);
+            let rows = batch.num_rows().min(room.max(1));
+            file.encoder.write(&batch.slice(0, rows))?;
+            file.rows += rows as u64;
+            batch = batch.slice(rows, batch.num_rows() - rows);
+            self.output.workers.advance(rows);
+
+            let is_full = rows >= room || file.encoder.pending_memory() > self.output.workers.thread_memory() / 3;
+            self.open = Some(file);
+            if is_full {
+                self.end_row_group()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The rows that the file is expected to have room for.
+    fn room(&self, file: &OpenFile) -> usize {
+        let free_bytes = self.sizing.target_bytes.saturating_sub(file.encoder.bytes_written()) as f64;
+        let by_size = self.row_bytes.map_or(usize::MAX, |row_bytes| (free_bytes / row_bytes).ceil() as usize);
+        let by_rows = self.sizing.max_rows.map_or(usize::MAX, |most| (most - file.rows) as usize);
+        by_size.saturating_sub(file.encoder.pending_rows).min(by_rows)
+    }
+
+    /// Ends the row group in progress, and the file too if it is nearly full.
+    pub(crate) fn end_row_group(&mut self) -> Result<()> {
+        let Some(file) = &mut self.open else { return Ok(()) };
+        file.upload.write(file.encoder.end_row_group()?)?;
+        let bytes = file.encoder.bytes_written() as f64;
+        self.row_bytes = Some(bytes / file.rows as f64);
+        if bytes >= 0.85 * self.sizing.target_bytes as f64 || Some(file.rows) == self.sizing.max_rows {
+            self.close()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Vec<NewFile>> {
+        self.close()?;
+        Ok(self.finished)
+    }
+
+    fn start(&self, first: &RecordBatch) -> Result<OpenFile<'a>> {
+        let (output, storage) = (self.output, &self.output.layout.table.storage);
+        let relative_path = output.path(self.partition, self.place);
+        let location = storage.child(&relative_path);
+        let writer = BufWriter::with_capacity(storage.store().clone(), storage.path(&location)?, UPLOAD_PART_BYTES);
+        lock(&output.uncommitted).insert(relative_path.clone());
+        let upload = Upload { output, location, writer: Some(writer.with_max_concurrency(2)), bytes: 0 };
+        Ok(OpenFile {
+            relative_path,
+            encoder: Encoder::new(&output.layout, output.workers, first)?,
+            upload,
+            rows: 0,
+            decoded_bytes: 0,
+        })
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some(OpenFile { relative_path, mut encoder, mut upload, .. }) = self.open.take() else { return Ok(()) };
+        upload.write(encoder.end_row_group()?)?;
+        let (tail, footer, stats) = encoder.finish()?;
+        upload.write(tail)?;
+        let bytes = upload.finish()?;
+
+        let schema = &self.output.layout.table.schema;
+        let leaves = self.output.layout.descriptor.columns();
+        let stored_bytes = |&id: &crate::ColumnId| {
+            let leaf = leaves.iter().position(|leaf| leaf.path().parts() == schema[id].physical_path)?;
+            Some((id, footer.row_groups().iter().map(|group| group.column(leaf).compressed_size() as u64).sum()))
+        };
+        self.finished.push(NewFile {
+            relative_path,
+            bytes,
+            rows: footer.file_metadata().num_rows() as u64,
+            partition: self.partition.clone(),
+            column_bytes: stats.keys().filter_map(stored_bytes).collect(),
+            stats,
+            split_offsets: footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect(),
+            cube: self.place.map(|(cube, _)| cube.mark()),
+        });
+        Ok(())
+    }
+}
+
+/// A file on its way to the store. Dropping it unfinished abandons the upload.
+struct Upload<'a> {
+    output: &'a Output<'a>,
+    location: String,
+    writer: Option<BufWriter>,
+    bytes: u64,
+}
+
+impl Upload<'_> {
+    fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.bytes += bytes.len() as u64;
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        let result = self.output.workers.wait(writer.put(bytes));
+        result.map_err(|error| self.failure(error.into()))
+    }
+
+    /// Gives the file's size.
+    fn finish(mut self) -> Result<u64> {
+        let (writer, storage) = (self.writer.take(), &self.output.layout.table.storage);
+        let stored = async {
+            if let Some(mut writer) = writer {
+                writer.shutdown().await?;
+            }
+            storage.sync(&self.location).await
+        };
+        self.output.workers.wait(stored).map(|()| self.bytes).map_err(|error| self.failure(error))
+    }
+
+    fn failure(&self, error: Error) -> Error {
+        error.context(format!("cannot write {}", self.location))
+    }
+}
+
+impl Drop for Upload<'_> {
+    fn drop(&mut self) {
+        if let Some(mut writer) = self.writer.take() {
+            drop(self.output.workers.wait(writer.abort()));
+        }
+    }
+}

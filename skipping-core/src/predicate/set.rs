@@ -1,0 +1,147 @@
+//! Sets of values of one type, closed under AND, OR and NOT.
+//!
+//! Every test of an expression against constants becomes one set, so a 100,000-item IN costs a binary
+//! search. It also keeps NaN apart: `x >= 1` and `x <= 2` could each hold in a file with negative
+//! numbers and NaN, but their intersection holds neither.
+
+use std::cmp::Ordering;
+
+use crate::Value;
+
+/// Past this many candidates, asking a Bloom filter or a bucket about each is not worth it.
+const MAX_PROBES: usize = 1024;
+
+/// A place between values.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct Border {
+    value: Value,
+    /// Just above the value, rather than just below.
+    above: bool,
+}
+
+impl Border {
+    fn below(value: Value) -> Self {
+        Self { value, above: false }
+    }
+
+    /// Nothing lies between two integers, so they share one border.
+    fn above(value: Value) -> Self {
+        let next = value.as_int().and_then(|value| value.checked_add(1));
+        next.map_or(Self { value, above: true }, |next| Self::below(Value::Int(next)))
+    }
+
+    fn order(&self, other: &Self) -> Ordering {
+        self.value.compare(&other.value).then(self.above.cmp(&other.above))
+    }
+}
+
+/// Membership flips at each border, in ascending order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct ValueSet {
+    starts_inside: bool,
+    borders: Vec<Border>,
+}
+
+impl ValueSet {
+    pub(super) const EMPTY: Self = Self { starts_inside: false, borders: Vec::new() };
+
+    pub(super) fn only(value: Value) -> Self {
+        Self { starts_inside: false, borders: vec![Border::below(value.clone()), Border::above(value)] }
+    }
+
+    pub(super) fn at_least(value: Value) -> Self {
+        Self { starts_inside: false, borders: vec![Border::below(value)] }
+    }
+
+    pub(super) fn greater_than(value: Value) -> Self {
+        Self { starts_inside: false, borders: vec![Border::above(value)] }
+    }
+
+    pub(super) fn starting_with(prefix: Value) -> Self {
+        let end = prefix.after_prefix();
+        Self { starts_inside: false, borders: [prefix].into_iter().chain(end).map(Border::below).collect() }
+    }
+
+    pub(super) fn complement(self) -> Self {
+        Self { starts_inside: !self.starts_inside, ..self }
+    }
+
+    pub(super) fn union(sets: impl IntoIterator<Item = Self>) -> Self {
+        let (mut depth, mut steps) = (0, Vec::new());
+        for set in sets {
+            depth += i64::from(set.starts_inside);
+            let signs = if set.starts_inside { [-1, 1] } else { [1, -1] };
+            steps.extend(set.borders.into_iter().zip(signs.into_iter().cycle()));
+        }
+        steps.sort_by(|a, b| a.0.order(&b.0));
+        let mut union = Self { starts_inside: depth > 0, borders: Vec::new() };
+        for same_place in steps.chunk_by(|a, b| a.0.order(&b.0).is_eq()) {
+            let was_inside = depth > 0;
+            depth += same_place.iter().map(|(_, sign)| sign).sum::<i64>();
+            if was_inside != (depth > 0) {
+                union.borders.push(same_place[0].0.clone());
+            }
+        }
+        union
+    }
+
+    pub(super) fn intersection(sets: impl IntoIterator<Item = Self>) -> Self {
+        Self::union(sets.into_iter().map(Self::complement)).complement()
+    }
+
+    /// The number of borders below a value, given how any other value compares with it.
+    #[inline]
+    fn stretch(&self, order: impl Fn(&Value) -> Ordering) -> usize {
+        self.borders.partition_point(|border| order(&border.value).then(border.above.cmp(&false)).is_le())
+    }
+
+    fn is_inside(&self, stretch: usize) -> bool {
+        self.starts_inside == stretch.is_multiple_of(2)
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, value: &Value) -> bool {
+        self.is_inside(self.stretch(|other| other.compare(value)))
+    }
+
+    pub(super) fn contains_text(&self, text: &str) -> bool {
+        self.is_inside(self.stretch(|other| other.as_bytes().cmp(text.as_bytes())))
+    }
+
+    fn stretches(&self, low: Option<&Value>, high: Option<&Value>) -> (usize, usize) {
+        let of = |value: &Value| self.stretch(|other| other.compare(value));
+        (low.map_or(0, of), high.map_or(self.borders.len(), of))
+    }
+
+    /// Whether a value from `low` to `high` can lie inside the set, and whether one can lie outside.
+    pub(super) fn overlap(&self, low: Option<&Value>, high: Option<&Value>) -> (bool, bool) {
+        let (first, last) = self.stretches(low, high);
+        (first != last || self.is_inside(first), first != last || !self.is_inside(first))
+    }
+
+    /// False only if the members from `low` to `high` are few, and `probe` rejects every one.
+    pub(super) fn any_member(&self, low: Option<&Value>, high: Option<&Value>, probe: impl Fn(&Value) -> bool) -> bool {
+        let (first, last) = self.stretches(low, high);
+        let mut probes = 0;
+        let mut passes = |value: &Value| {
+            probes += 1;
+            probes > MAX_PROBES || probe(value)
+        };
+        (first..=last).filter(|&stretch| self.is_inside(stretch)).any(|stretch| {
+            let start = stretch.checked_sub(1).map(|before| &self.borders[before].value);
+            match (start, self.borders.get(stretch).map(|border| &border.value)) {
+                (Some(Value::Int(start)), Some(Value::Int(end))) => (*start..*end).any(|n| passes(&Value::Int(n))),
+                (Some(start), Some(end)) if start.compare(end).is_eq() => passes(start),
+                _ => true,
+            }
+        })
+    }
+
+    /// Orders sets by where they begin.
+    pub(super) fn order_by_start(&self, other: &Self) -> Ordering {
+        other.starts_inside.cmp(&self.starts_inside).then_with(|| match (self.borders.first(), other.borders.first()) {
+            (Some(ours), Some(theirs)) => ours.order(theirs),
+            (ours, theirs) => ours.is_some().cmp(&theirs.is_some()),
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! The one evaluator for manifests, partitions, files, row groups and pages.
+
+use super::expr::Expr;
+use super::range::Range;
+use crate::{ColumnId, Value};
+
+/// What is known about a container of rows.
+pub trait Facts {
+    /// The values that a column could have.
+    fn range(&self, column: ColumnId) -> Range;
+
+    /// False only if the column certainly lacks this value: by a Bloom filter, or a hash partition.
+    fn may_hold(&self, _column: ColumnId, _value: &Value) -> bool {
+        true
+    }
+}
+
+/// How many rows of a container match a predicate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// Certainly none: the container is skipped.
+    None,
+    /// Possibly some: its rows are filtered.
+    Some,
+    /// Certainly all: its rows are taken as they are.
+    All,
+}
+
+pub(super) fn judge(expr: &Expr, facts: &dyn Facts) -> Verdict {
+    match truth(expr, facts) {
+        Truth { yes: false, .. } => Verdict::None,
+        Truth { no: false, null: false, .. } => Verdict::All,
+        _ => Verdict::Some,
+    }
+}
+
+/// Which of the three truth values a condition could have.
+#[derive(Clone, Copy)]
+struct Truth {
+    yes: bool,
+    no: bool,
+    null: bool,
+}
+
+impl Truth {
+    const ANY: Self = Self { yes: true, no: true, null: true };
+    const FALSE: Self = Self { yes: false, no: true, null: false };
+
+    fn negated(self) -> Self {
+        Self { yes: self.no, no: self.yes, ..self }
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self {
+            yes: self.yes || other.yes,
+            no: self.no && other.no,
+            null: (self.null && (other.null || other.no)) || (other.null && self.no),
+        }
+    }
+
+    fn is_certain(self) -> bool {
+        self.yes && !self.no && !self.null
+    }
+}
+
+fn truth(expr: &Expr, facts: &dyn Facts) -> Truth {
+    match expr {
+        Expr::In(operand, set) => {
+            let range = range_of(operand, facts);
+            let (low, high) = (range.low.as_ref(), range.high.as_ref());
+            let (mut inside, mut outside) = if range.values { set.overlap(low, high) } else { (false, false) };
+            if let Expr::Column(column) = **operand
+                && inside
+                && !set.any_member(low, high, |value| facts.may_hold(column, value))
+            {
+                (inside, outside) = (false, true);
+            }
+            let nan = range.nans.then(|| set.contains(&Value::NAN));
+            Truth { yes: inside || nan == Some(true), no: outside || nan == Some(false), null: range.nulls }
+        }
+        Expr::Compare(comparison, left, right) => {
+            let (left, right) = (range_of(left, facts), range_of(right, facts));
+            let cases = [
+                (left.could_be_below(&right), comparison.less),
+                (left.could_equal(&right), comparison.equal),
+                (right.could_be_below(&left), comparison.greater),
+            ];
+            Truth {
+                yes: cases.contains(&(true, true)),
+                no: cases.contains(&(true, false)),
+                null: left.nulls || right.nulls,
+            }
+        }
+        Expr::IsNull(operand) => {
+            let range = range_of(operand, facts);
+            Truth { yes: range.nulls, no: range.values || range.nans, null: false }
+        }
+        Expr::Not(inner) => truth(inner, facts).negated(),
+        Expr::And(terms) => any(terms.iter().map(|term| truth(term, facts).negated())).negated(),
+        Expr::Or(terms) => any(terms.iter().map(|term| truth(term, facts))),
+        Expr::AnyOf(terms) => {
+            let mut so_far = Truth::FALSE;
+            for term in terms {
+                so_far = so_far.or(truth(term, facts));
+                if so_far.yes {
+                    return if so_far.is_certain() { so_far } else { Truth::ANY };
+                }
+            }
+            so_far
+        }
+        Expr::Unknown(_) => Truth::ANY,
+        Expr::Column(_) | Expr::Literal(_) | Expr::Call(..) | Expr::Coalesce(_) | Expr::Case(..) => {
+            let range = range_of(expr, facts);
+            let could_be = |value: bool, end: &Option<Value>| range.values && *end != Some(Value::Bool(!value));
+            Truth { yes: could_be(true, &range.high), no: could_be(false, &range.low), null: range.nulls }
+        }
+    }
+}
+
+fn any(terms: impl Iterator<Item = Truth>) -> Truth {
+    let mut so_far = Truth::FALSE;
+    for term in terms {
+        so_far = so_far.or(term);
+        if so_far.is_certain() {
+            break;
+        }
+    }
+    so_far
+}
+
+fn range_of(expr: &Expr, facts: &dyn Facts) -> Range {
+    match expr {
+        Expr::Column(column) => facts.range(*column),
+        Expr::Literal(value) => Range::exactly(value.clone()),
+        Expr::Call(function, arguments) => {
+            Range::of_call(function, &arguments.iter().map(|argument| range_of(argument, facts)).collect::<Vec<_>>())
+        }
+        Expr::Coalesce(choices) => {
+            let mut result = Range::exactly(None);
+            for choice in choices {
+                if result.nulls {
+                    result = Range { nulls: false, ..result }.widened(range_of(choice, facts));
+                }
+            }
+            result
+        }
+        Expr::Case(branches, otherwise) => {
+            let mut result = Range::NOTHING;
+            for (when, then) in branches {
+                let taken = truth(when, facts);
+                if taken.yes {
+                    result = result.widened(range_of(then, facts));
+                }
+                if taken.is_certain() {
+                    return result;
+                }
+            }
+            result.widened(range_of(otherwise, facts))
+        }
+        condition => {
+            let Truth { yes, no, null } = truth(condition, facts);
+            Range { values: yes || no, nulls: null, ..Range::between(Some(Value::Bool(!no)), Some(Value::Bool(yes))) }
+        }
+    }
+}

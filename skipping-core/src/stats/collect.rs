@@ -1,0 +1,144 @@
+//! Statistics computed from the rows themselves. Footers are never consulted: they leave out NaN,
+//! shorten strings, and lack bounds for some row groups.
+
+use arrow::array::{Array, ArrowPrimitiveType, AsArray, RecordBatch};
+use arrow::compute as kernels;
+use arrow::datatypes::*;
+
+use super::{ColumnStats, Detail, FileStats};
+use crate::{Column, ColumnId, Result, Type, Value};
+
+/// Collects the statistics of several columns.
+pub(crate) struct Collector<'a>(Vec<ColumnCollector<'a>>);
+
+impl<'a> Collector<'a> {
+    pub(crate) fn new(schema: &'a crate::Schema, columns: impl IntoIterator<Item = (ColumnId, Detail)>) -> Self {
+        Self(columns.into_iter().map(|(id, detail)| ColumnCollector::new(id, &schema[id], detail)).collect())
+    }
+
+    pub(crate) fn update(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.0.iter_mut().try_for_each(|column| column.update(batch))
+    }
+
+    /// Adds what another collector of the same columns saw.
+    pub(crate) fn merge(&mut self, other: Self) {
+        for (ours, theirs) in self.0.iter_mut().zip(other.0) {
+            ours.add(theirs.seen);
+        }
+    }
+
+    pub(crate) fn finish(self) -> FileStats {
+        self.0.into_iter().map(ColumnCollector::finish).collect()
+    }
+}
+
+pub(crate) struct ColumnCollector<'a> {
+    id: ColumnId,
+    column: &'a Column,
+    detail: Detail,
+    seen: Summary,
+}
+
+#[derive(Default)]
+struct Summary {
+    bounds: Option<(Value, Value)>,
+    nulls: u64,
+    nans: u64,
+}
+
+impl<'a> ColumnCollector<'a> {
+    pub(crate) fn new(id: ColumnId, column: &'a Column, detail: Detail) -> Self {
+        Self { id, column, detail, seen: Summary::default() }
+    }
+
+    pub(crate) fn update(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.add(summarise(&self.column.values_in(batch)?));
+        Ok(())
+    }
+
+    fn add(&mut self, more: Summary) {
+        // Iceberg wants -0.0 below 0.0 in bounds; SQL's order takes either.
+        let below = |a: &Value, b: &Value| match (a, b) {
+            (Value::Float(a), Value::Float(b)) => a.total_cmp(b).is_lt(),
+            _ => a.compare(b).is_lt(),
+        };
+        self.seen.nulls += more.nulls;
+        self.seen.nans += more.nans;
+        self.seen.bounds = match (self.seen.bounds.take(), more.bounds) {
+            (Some((min, max)), Some((low, high))) => {
+                Some((if below(&low, &min) { low } else { min }, if below(&max, &high) { high } else { max }))
+            }
+            (either, or) => either.or(or),
+        };
+    }
+
+    pub(crate) fn finish(self) -> (ColumnId, ColumnStats) {
+        let (min, max) = match (self.detail, self.seen.bounds) {
+            (Detail::Bounds { prefix: Some(prefix) }, Some((min, max)))
+                if matches!(self.column.field.ty, Type::String | Type::Binary) =>
+            {
+                // Each format shortens in its own way, and looks at most this far to do it.
+                let kept = prefix.saturating_mul(2).saturating_add(18);
+                (Some(min.prefix(kept)), max.shortened_upper_bound(kept))
+            }
+            (Detail::Bounds { .. }, bounds) => bounds.unzip(),
+            (Detail::Counts, _) => (None, None),
+        };
+        let nan_count = self.column.field.ty.is_float().then_some(self.seen.nans);
+        (self.id, ColumnStats { min, max, null_count: Some(self.seen.nulls), nan_count })
+    }
+}
+
+fn summarise(array: &dyn Array) -> Summary {
+    fn both<T>(min: Option<T>, max: Option<T>, value: impl Fn(T) -> Value) -> Option<(Value, Value)> {
+        Some((value(min?), value(max?)))
+    }
+    fn ints<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &dyn Array) -> Option<(Value, Value)> {
+        let array = array.as_primitive::<T>();
+        both(kernels::min(array), kernels::max(array), |value| Value::Int(value.into()))
+    }
+    fn floats<T: ArrowPrimitiveType<Native: Into<f64>>>(array: &dyn Array, nans: &mut u64) -> Option<(Value, Value)> {
+        let mut bounds = None;
+        for value in array.as_primitive::<T>().iter().flatten().map(Into::<f64>::into) {
+            if value.is_nan() {
+                *nans += 1;
+            } else {
+                let (min, max) = bounds.unwrap_or((value, value));
+                bounds =
+                    Some((std::cmp::min_by(min, value, f64::total_cmp), std::cmp::max_by(max, value, f64::total_cmp)));
+            }
+        }
+        bounds.map(|(min, max)| (Value::Float(min), Value::Float(max)))
+    }
+    let bytes = |value: &[u8]| Value::Bytes(value.to_vec());
+    let mut nans = 0;
+    let bounds = match array.data_type() {
+        DataType::Int8 => ints::<Int8Type>(array),
+        DataType::Int16 => ints::<Int16Type>(array),
+        DataType::Int32 => ints::<Int32Type>(array),
+        DataType::Int64 => ints::<Int64Type>(array),
+        DataType::Decimal128(..) => ints::<Decimal128Type>(array),
+        DataType::Date32 => ints::<Date32Type>(array),
+        DataType::Time64(TimeUnit::Microsecond) => ints::<Time64MicrosecondType>(array),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => ints::<TimestampMicrosecondType>(array),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => ints::<TimestampNanosecondType>(array),
+        DataType::Float32 => floats::<Float32Type>(array, &mut nans),
+        DataType::Float64 => floats::<Float64Type>(array, &mut nans),
+        DataType::Boolean => {
+            both(kernels::min_boolean(array.as_boolean()), kernels::max_boolean(array.as_boolean()), Value::Bool)
+        }
+        DataType::Utf8 => {
+            let array = array.as_string::<i32>();
+            both(kernels::min_string(array), kernels::max_string(array), |text| Value::Text(text.into()))
+        }
+        DataType::Binary => {
+            both(kernels::min_binary(array.as_binary::<i32>()), kernels::max_binary(array.as_binary::<i32>()), bytes)
+        }
+        DataType::FixedSizeBinary(_) => {
+            let array = array.as_fixed_size_binary();
+            both(kernels::min_fixed_size_binary(array), kernels::max_fixed_size_binary(array), bytes)
+        }
+        _ => None,
+    };
+    Summary { bounds, nulls: array.logical_null_count() as u64, nans }
+}

@@ -1,0 +1,302 @@
+//! The folder or bucket prefix that holds a table.
+//!
+//! A *location* is an absolute path or a `scheme://bucket/key`, as plain text with nothing escaped.
+
+use std::fmt;
+use std::path::{Component, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use tokio::sync::OnceCell;
+use url::Url;
+use uuid::Uuid;
+
+use crate::backend::Outcome;
+use crate::{Error, ErrorKind, Properties, Result};
+
+/// How often a commit file is sent when the store neither takes nor shows it.
+const PUT_ATTEMPTS: usize = 3;
+
+/// A table's folder in a store.
+#[derive(Clone)]
+pub struct Storage {
+    store: Arc<dyn ObjectStore>,
+    /// `scheme://bucket`, or nothing on local disk.
+    origin: String,
+    root: String,
+    data_bytes_read: Arc<AtomicU64>,
+    refuses_overwrites: Arc<OnceCell<()>>,
+}
+
+impl Storage {
+    /// Opens a folder, `file://…` or `s3://bucket/prefix`, which need not exist.
+    ///
+    /// S3 settings come from the `AWS_*` variables and then from `options`, whose keys are those of
+    /// [`AmazonS3ConfigKey`].
+    pub fn open(location: &str, options: &Properties) -> Result<Self> {
+        let invalid = |why: &dyn fmt::Display| Error::invalid(format!("'{location}' is not a table location: {why}"));
+        if location.is_empty() {
+            return Err(invalid(&"it is empty"));
+        }
+        let (store, origin, root): (Arc<dyn ObjectStore>, _, _) = match Self::normalised(location).split_once("://") {
+            None => {
+                let from_url = Url::parse(location).ok().filter(|url| url.scheme() == "file");
+                let path = from_url.and_then(|url| url.to_file_path().ok()).unwrap_or_else(|| location.into());
+                let root = resolved(path)?.into_os_string().into_string().map_err(|_| invalid(&"it is not UTF-8"))?;
+                (Arc::new(LocalFileSystem::new()), String::new(), root)
+            }
+            Some((_, rest)) if rest.starts_with('/') || rest.is_empty() => return Err(invalid(&"it names no bucket")),
+            Some((scheme, rest)) => {
+                let origin = format!("{scheme}://{}", rest.split('/').next().unwrap_or(rest));
+                (cloud_store(scheme, &origin, options)?, origin, format!("{scheme}://{rest}"))
+            }
+        };
+        let root = root.trim_end_matches('/').to_owned();
+        let storage = Self { store, origin, root, data_bytes_read: Arc::default(), refuses_overwrites: Arc::default() };
+        storage.path(&storage.root).map_err(|error| invalid(&error))?;
+        Ok(storage)
+    }
+
+    /// The same folder through a store that wraps the present one: to throttle, count or cache.
+    pub fn wrapped(self, wrap: impl FnOnce(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore>) -> Self {
+        Self { store: wrap(self.store), ..self }
+    }
+
+    /// Another folder of the same store.
+    pub fn at(&self, location: &str) -> Result<Self> {
+        self.path(location)?;
+        Ok(Self { root: Self::normalised(location).trim_end_matches('/').to_owned(), ..self.clone() })
+    }
+
+    /// The store, rooted at the bucket or at `/`.
+    pub fn store(&self) -> &Arc<dyn ObjectStore> {
+        &self.store
+    }
+
+    /// The folder's location.
+    pub fn root(&self) -> &str {
+        &self.root
+    }
+
+    /// The location of something in the folder.
+    pub fn child(&self, relative: &str) -> String {
+        format!("{}/{relative}", self.root)
+    }
+
+    /// The folder as a URL that ends in a slash.
+    pub fn url(&self) -> Result<Url> {
+        let origin = if self.is_local() { "file:///" } else { &self.origin };
+        let mut url = Url::parse(origin).map_err(Error::invalid)?;
+        let parts = self.root[self.origin.len()..].split('/').filter(|part| !part.is_empty());
+        url.path_segments_mut().map_err(|()| Error::invalid(origin))?.pop_if_empty().extend(parts).push("");
+        Ok(url)
+    }
+
+    /// The store's path for a location. A location in any other store is refused, never contacted.
+    pub fn path(&self, location: &str) -> Result<Path> {
+        let location = Self::normalised(location);
+        let inside = location.strip_prefix(&self.origin).filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        let inside = inside.ok_or_else(|| {
+            Error::unsupported(format!("{location} is outside the store that holds the table at {}", self.root))
+        })?;
+        Path::parse(inside).map_err(Error::corrupt)
+    }
+
+    /// A whole file.
+    pub async fn read(&self, location: &str) -> Result<Bytes> {
+        self.read_if_present(location)
+            .await?
+            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{location} is missing")))
+    }
+
+    /// A whole file, if it exists.
+    pub async fn read_if_present(&self, location: &str) -> Result<Option<Bytes>> {
+        match self.store.get(&self.path(location)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(found?.bytes().await?)),
+        }
+    }
+
+    /// The names of the files directly in a folder.
+    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let listing = self.store.list_with_delimiter(Some(&self.path(folder)?)).await?;
+        Ok(listing.objects.iter().filter_map(|object| Some(object.location.filename()?.to_owned())).collect())
+    }
+
+    /// Whether a folder holds any file.
+    pub async fn has_files(&self, folder: &str) -> Result<bool> {
+        if self.is_local() && !std::path::Path::new(folder).is_dir() {
+            return Ok(false);
+        }
+        let first = futures::StreamExt::next(&mut self.store.list(Some(&self.path(folder)?))).await;
+        Ok(first.transpose()?.is_some())
+    }
+
+    /// Writes a file durably, replacing any that is there.
+    pub async fn write(&self, location: &str, content: Bytes) -> Result<()> {
+        self.store.put(&self.path(location)?, content.into()).await?;
+        self.sync(location).await
+    }
+
+    /// Removes files that nothing refers to. One that stays behind is only wasted space.
+    pub async fn discard(&self, locations: impl IntoIterator<Item = String>) {
+        let paths: Vec<_> = locations.into_iter().filter_map(|location| self.path(&location).ok()).map(Ok).collect();
+        futures::StreamExt::count(self.store.delete_stream(Box::pin(futures::stream::iter(paths)))).await;
+    }
+
+    /// Creates a commit file unless it exists. `content` must be unique to this commit: after any
+    /// failure, even "it exists", the file is read back to see whose it is, since the store may
+    /// have taken an attempt whose reply was lost.
+    pub async fn commit(&self, location: &str, content: Bytes) -> Result<Outcome<()>> {
+        self.require_conditional_put().await?;
+        let path = self.path(location)?;
+        let mut failure = Error::internal("no commit was attempted");
+        for _ in 0..PUT_ATTEMPTS {
+            match self.put_new(location, &path, content.clone()).await {
+                Ok(()) => return Ok(Outcome::Committed(())),
+                Err(error) => failure = error,
+            }
+            match self.read_if_present(location).await {
+                Ok(Some(stored)) if stored == content => return Ok(Outcome::Committed(())),
+                Ok(Some(_)) => return Ok(Outcome::LostRace),
+                Ok(None) | Err(_) => {}
+            }
+        }
+        Ok(Outcome::Unknown(failure))
+    }
+
+    async fn put_new(&self, location: &str, path: &Path, content: Bytes) -> Result<()> {
+        if !self.is_local() {
+            return Ok(self.store.put_opts(path, content.into(), PutMode::Create.into()).await.map(drop)?);
+        }
+        // The content reaches the disk before its name does, so a crash leaves no half commit.
+        let folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let draft = format!("{folder}/.{}.tmp", Uuid::new_v4());
+        let linked = async {
+            self.write(&draft, content).await?;
+            self.store.copy_if_not_exists(&self.path(&draft)?, path).await?;
+            self.sync(location).await
+        };
+        let linked = linked.await;
+        self.discard([draft]).await;
+        linked
+    }
+
+    /// Finds out whether the store refuses to overwrite, which every commit relies on.
+    pub async fn require_conditional_put(&self) -> Result<()> {
+        let probe = || async {
+            let location = self.child(&format!("_lakeskip/probe-{}", Uuid::new_v4()));
+            let path = self.path(&location)?;
+            let put = || self.store.put_opts(&path, Bytes::new().into(), PutMode::Create.into());
+            let first = put().await;
+            let second = if first.is_ok() { put().await } else { first };
+            self.discard([location]).await;
+            match second {
+                Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+                Ok(_) | Err(object_store::Error::NotImplemented { .. } | object_store::Error::NotSupported { .. }) => {
+                    Err(Error::unsupported(format!(
+                        "{} does not honour conditional put (If-None-Match), so one commit could overwrite another; \
+                         use a store that does",
+                        self.origin
+                    )))
+                }
+                Err(error) => Err(Error::from(error).context("cannot write with conditional put (If-None-Match)")),
+            }
+        };
+        if self.is_local() { Ok(()) } else { self.refuses_overwrites.get_or_try_init(probe).await.copied() }
+    }
+
+    /// Flushes a local file, and the folders that lead to it from the table's parent.
+    pub(crate) async fn sync(&self, location: &str) -> Result<()> {
+        if !self.is_local() {
+            return Ok(());
+        }
+        let (file, root) = (PathBuf::from(Self::normalised(location)), PathBuf::from(&self.root));
+        let flush = move || {
+            let own = file.ancestors().take_while(|path| path.starts_with(&root)).count();
+            file.ancestors().take(own.max(1) + 1).try_for_each(|path| match std::fs::File::open(path)?.sync_all() {
+                // Some network file systems cannot flush a folder.
+                Err(_) if path.is_dir() => Ok(()),
+                result => result,
+            })
+        };
+        Ok(tokio::task::spawn_blocking(flush).await??)
+    }
+
+    /// The bytes of Parquet files read through this storage and its clones.
+    pub fn data_bytes_read(&self) -> u64 {
+        self.data_bytes_read.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn count_read(&self, bytes: usize) {
+        self.data_bytes_read.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    fn is_local(&self) -> bool {
+        self.origin.is_empty()
+    }
+
+    /// One spelling for the ways in which engines write a location.
+    pub fn normalised(location: &str) -> String {
+        match location.split_once(':') {
+            Some(("file", path)) => format!("/{}", path.trim_start_matches("//localhost/").trim_start_matches('/')),
+            Some(("s3a" | "s3n", rest)) => format!("s3:{rest}"),
+            _ => location.to_owned(),
+        }
+    }
+}
+
+/// Shows the location alone, since the store holds credentials.
+impl fmt::Debug for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Storage").field(&self.root).finish()
+    }
+}
+
+/// An absolute path without links or dots, whether or not its end exists.
+fn resolved(path: PathBuf) -> Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        if part == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(part);
+        }
+        resolved = resolved.canonicalize().unwrap_or(resolved);
+    }
+    Ok(resolved)
+}
+
+fn cloud_store(scheme: &str, origin: &str, options: &Properties) -> Result<Arc<dyn ObjectStore>> {
+    let options = options.iter().map(|(key, value)| (key.to_lowercase(), value.clone()));
+    match scheme {
+        "s3" => {
+            let mut builder = AmazonS3Builder::from_env().with_url(origin);
+            for (key, value) in options {
+                let unknown = |_| {
+                    Error::invalid(format!(
+                        "unknown storage option '{key}'; S3 takes aws_endpoint, aws_region, aws_access_key_id, aws_secret_access_key, aws_allow_http and their like"
+                    ))
+                };
+                builder = builder.with_config(key.parse::<AmazonS3ConfigKey>().map_err(unknown)?, value);
+            }
+            Ok(Arc::new(builder.build().map_err(Error::invalid)?))
+        }
+        "gs" | "az" | "abfs" | "abfss" => {
+            let prefix = if scheme == "gs" { "google_" } else { "azure_" };
+            let variables = std::env::vars_os()
+                .filter_map(|(key, value)| Some((key.to_str()?.to_lowercase(), value.into_string().ok()?)));
+            let settings = variables.filter(|(key, _)| key.starts_with(prefix)).chain(options);
+            let url = Url::parse(origin).map_err(Error::invalid)?;
+            Ok(object_store::parse_url_opts(&url, settings).map_err(Error::invalid)?.0.into())
+        }
+        _ => Err(Error::invalid(format!(
+            "{scheme}:// is not a store that tables can be opened in; use a folder or s3://"
+        ))),
+    }
+}

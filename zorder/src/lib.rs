@@ -1,0 +1,48 @@
+//! Z-order clustering of Arrow rows, with cuts on cell borders.
+//!
+//! Interleaving key bits and cutting the curve every N rows gives files that span a jump of the
+//! curve, and so a huge bounding box. This crate cuts the key space instead. From a [`Sample`], a
+//! [`SplitTree`] splits the rows at a quantile of one key, then splits each side on the key with the
+//! widest remaining rank range, until a cell is one file. Walking the leaves in order is a Z-order
+//! walk over a grid fitted to the data, and the cells' boxes do not overlap.
+//!
+//! No global sort is needed:
+//!
+//! 1. offer the key columns to a [`Sample`], and build the [`SplitTree`];
+//! 2. [`SplitTree::route`] each row, and [`scatter`] the rows into [`Cells`], which spill past a budget;
+//! 3. [`SplitTree::arrange`] each cell on its own, which carries on splitting for row groups and pages.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use arrow::array::{ArrayRef, Int64Array};
+//! use zorder::{Sample, Shape, SplitTree};
+//!
+//! let x: ArrayRef = Arc::new(Int64Array::from_iter_values((0..400).map(|i| i % 20)));
+//! let y: ArrayRef = Arc::new(Int64Array::from_iter_values((0..400).map(|i| i / 20)));
+//! let keys = [x, y];
+//! let sample = Sample::new(1.0, usize::MAX);
+//! sample.offer(&keys, 0)?;
+//! let tree = SplitTree::build(sample, Shape { file_rows: 100, max_file_rows: None, cell_rows: 100 })?;
+//! let cells = tree.route(&keys, 0)?;
+//! assert_eq!(tree.files().len(), 4);
+//! assert_eq!(cells.iter().filter(|&&cell| cell == 0).count(), 100);
+//! # Ok::<(), arrow::error::ArrowError>(())
+//! ```
+
+mod arrange;
+mod cells;
+mod keys;
+mod quality;
+mod sample;
+mod split;
+mod tree;
+
+pub use cells::{Cells, scatter};
+pub use quality::overlap_depth;
+pub use sample::Sample;
+pub use tree::{Shape, SplitTree};
+
+type Result<T> = std::result::Result<T, arrow::error::ArrowError>;
+
+#[cfg(test)]
+mod tests;

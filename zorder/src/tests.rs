@@ -1,0 +1,160 @@
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::Int64Type;
+
+use crate::sample::scramble;
+use crate::*;
+
+const ROWS: u64 = 60_000;
+
+fn uniform(seed: u64) -> Vec<i64> {
+    (0..ROWS).map(|row| (scramble(row + seed * ROWS) % 1_000_000) as i64).collect()
+}
+
+fn ints(values: &[i64]) -> ArrayRef {
+    Arc::new(Int64Array::from(values.to_vec()))
+}
+
+fn tree(keys: &[ArrayRef], rate: f64, shape: Shape) -> SplitTree {
+    let sample = Sample::new(rate, usize::MAX);
+    sample.offer(keys, 0).unwrap();
+    SplitTree::build(sample, shape).unwrap()
+}
+
+fn files_of(rows: u64) -> Shape {
+    Shape { file_rows: rows, max_file_rows: None, cell_rows: u64::MAX }
+}
+
+fn members(keys: &[ArrayRef], rate: f64, shape: Shape) -> Vec<Vec<usize>> {
+    let tree = tree(keys, rate, shape);
+    let mut cells = vec![Vec::new(); tree.cells()];
+    for (row, cell) in tree.route(keys, 0).unwrap().into_iter().enumerate() {
+        cells[cell as usize].push(row);
+    }
+    cells
+}
+
+fn span(values: &[i64], rows: &[usize]) -> (i64, i64) {
+    let values = || rows.iter().map(|&row| values[row]);
+    (values().min().unwrap(), values().max().unwrap())
+}
+
+/// The mean width of the cells over uniform keys, against that of perfect cubes.
+fn ratio_to_cubes(keys: &[Vec<i64>], cells: &[Vec<usize>]) -> f64 {
+    let widths = keys.iter().flat_map(|key| cells.iter().map(|rows| span(key, rows)));
+    let mean = widths.map(|(low, high)| (high - low) as f64 / 1e6).sum::<f64>() / (keys.len() * cells.len()) as f64;
+    mean / (cells.len() as f64).powf(-1.0 / keys.len() as f64)
+}
+
+#[test]
+fn cells_are_near_cubic_for_any_file_count() {
+    for (dimensions, files) in [(2, 9), (2, 23), (2, 64), (3, 27), (3, 50), (4, 90)] {
+        let keys: Vec<_> = (0..dimensions).map(uniform).collect();
+        let cells = members(&keys.iter().map(|key| ints(key)).collect::<Vec<_>>(), 0.5, files_of(ROWS / files));
+        assert_eq!(cells.len() as u64, files);
+        let ratio = ratio_to_cubes(&keys, &cells);
+        assert!(ratio < 1.04, "{dimensions} keys in {files} files: {ratio}");
+    }
+}
+
+#[test]
+fn skew_and_shared_prefixes_do_not_matter() {
+    let keys = [uniform(1), uniform(2)];
+    let skewed = Float64Array::from_iter_values(keys[0].iter().map(|&v| (v as f64 / 1e4).exp() - 1e9));
+    let prefixed = StringArray::from_iter_values(keys[1].iter().map(|v| format!("{}{v:07}", "tenant/".repeat(9))));
+    let cells = members(&[Arc::new(skewed), Arc::new(prefixed)], 0.5, files_of(ROWS / 37));
+    assert!(ratio_to_cubes(&keys, &cells) < 1.04);
+}
+
+#[test]
+fn a_run_that_fits_a_file_stays_whole() {
+    let values: Vec<i64> = uniform(1).iter().map(|value| value % 97).collect();
+    let cells = members(&[ints(&values)], 1.0, Shape { max_file_rows: Some(5000), ..files_of(ROWS) });
+    let spans: Vec<_> = cells.iter().map(|rows| span(&values, rows)).collect();
+    assert!(spans.windows(2).all(|pair| pair[0].1 < pair[1].0), "{spans:?}");
+    assert!(cells.iter().all(|rows| rows.len() <= 5000) && cells.len() <= 15);
+}
+
+#[test]
+fn equal_and_null_keys_still_fill_files_evenly() {
+    for key in [ints(&vec![7; ROWS as usize]), Arc::new(Int64Array::new_null(ROWS as usize))] {
+        let cells = members(&[key.clone(), key], 1.0, files_of(ROWS / 6));
+        assert_eq!(cells.iter().map(Vec::len).collect::<Vec<_>>(), [10_000; 6]);
+    }
+}
+
+#[test]
+fn a_dominant_value_leaves_the_cuts_to_the_other_key() {
+    let mostly_zero: Vec<i64> = uniform(1).iter().map(|&value| if value % 50 == 0 { value } else { 0 }).collect();
+    let other = uniform(2);
+    let cells = members(&[ints(&mostly_zero), ints(&other)], 1.0, files_of(ROWS / 16));
+    assert!(ratio_to_cubes(&[other], &cells) < 1.1);
+}
+
+#[test]
+fn a_sampled_tree_keeps_files_under_the_row_limit() {
+    let shape = Shape { max_file_rows: Some(6000), ..files_of(ROWS) };
+    let cells = members(&[ints(&uniform(1)), ints(&uniform(2))], 0.3, shape);
+    assert!(cells.iter().all(|rows| rows.len() <= 6000) && cells.len() <= 12);
+}
+
+#[test]
+fn a_file_too_large_for_memory_has_several_cells() {
+    let tree = tree(&[ints(&uniform(1))], 1.0, Shape { cell_rows: 10_000, ..files_of(ROWS / 2) });
+    assert_eq!(tree.files(), [0..3, 3..6]);
+}
+
+#[test]
+fn a_sample_thins_itself_to_its_budget() {
+    let sample = Sample::new(1.0, 100_000);
+    sample.offer(&[ints(&uniform(1))], 0).unwrap();
+    assert!((500..1400).contains(&sample.rank().unwrap().positions.len()));
+}
+
+#[test]
+fn blocks_inside_a_cell_are_boxes_too() {
+    let keys = [uniform(1), uniform(2)];
+    let arrays = vec![ints(&keys[0]), ints(&keys[1])];
+    let order = tree(&arrays, 0.2, files_of(ROWS)).arrange(&[arrays], &[15_000, 3750]).unwrap();
+    let pages: Vec<Vec<usize>> = order.chunks(3750).map(|page| page.iter().map(|&(_, row)| row).collect()).collect();
+    assert!(ratio_to_cubes(&keys, &pages) < 1.02);
+    assert!(pages.iter().all(|page| page.is_sorted()));
+}
+
+#[test]
+fn one_key_is_a_stable_sort_in_sql_order() {
+    let values = [Some(f64::NAN), Some(0.0), None, Some(-0.0), Some(f64::INFINITY), Some(-2.0), Some(-f64::NAN)];
+    let keys: Vec<ArrayRef> = vec![Arc::new(Float64Array::from(values.to_vec()))];
+    let order = tree(&keys, 1.0, files_of(10)).arrange(&[keys], &[4]).unwrap();
+    assert_eq!(order.iter().map(|&(_, row)| row).collect::<Vec<_>>(), [2, 5, 1, 3, 4, 0, 6]);
+}
+
+#[test]
+fn cells_return_spilled_rows_in_position_order() {
+    let cells = Cells::new(300, std::env::temp_dir());
+    for first in [20, 0, 10] {
+        let batch = RecordBatch::try_from_iter([("v", ints(&[first, first + 1, first + 2]))]).unwrap();
+        for scattered in scatter(&[batch], &[vec![1, 0, 1]]) {
+            let (cell, rows) = scattered.unwrap();
+            cells.push(cell, first as u64, rows).unwrap();
+        }
+    }
+    let values = |rows: Result<RecordBatch>| rows.unwrap().column(0).as_primitive::<Int64Type>().values().to_vec();
+    assert_eq!(cells.drain(1).flat_map(values).collect::<Vec<_>>(), [0, 2, 10, 12, 20, 22]);
+    assert_eq!(cells.drain(1).count(), 0);
+}
+
+#[test]
+fn a_missing_spill_folder_is_named() {
+    let rows = RecordBatch::try_from_iter([("v", ints(&[1]))]).unwrap();
+    let error = Cells::new(0, "/no/such/folder".into()).push(0, 0, rows).unwrap_err();
+    assert!(error.to_string().contains("cannot spill to /no/such/folder"));
+}
+
+#[test]
+fn overlap_depth_counts_the_ranges_over_a_point() {
+    assert_eq!(overlap_depth(&[(1, 2), (3, 4), (5, 5)], i32::cmp), Some(1.0));
+    assert_eq!(overlap_depth(&[(1, 9), (1, 9), (1, 9)], i32::cmp), Some(3.0));
+    assert_eq!(overlap_depth(&[], i32::cmp), None);
+}

@@ -1,0 +1,136 @@
+//! The split tree. Every row reaches exactly one leaf, whether or not the sample saw its like.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use arrow::array::ArrayRef;
+
+use crate::Result;
+use crate::keys::KeyColumn;
+use crate::sample::{Ranked, Sample};
+use crate::split::{Cut, split, tie_order};
+
+/// How far a part may outgrow its target to keep a run of equal values whole.
+const MAX_OVERSIZE: f64 = 1.2;
+
+/// The sizes that a [`SplitTree`] aims for.
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    /// The rows wanted in a file.
+    pub file_rows: u64,
+    /// Rows that a file should not exceed. This is exact when every row was sampled, and holds
+    /// within four standard deviations of the sampling error otherwise.
+    pub max_file_rows: Option<u64>,
+    /// The rows that fit in memory at once. A larger file is made of several cells.
+    pub cell_rows: u64,
+}
+
+/// Assigns rows to cells, and cells to files.
+pub struct SplitTree {
+    pub(crate) sample: Ranked,
+    /// The root is last.
+    nodes: Vec<Node>,
+    files: Vec<Range<usize>>,
+    cells: usize,
+}
+
+enum Node {
+    Cell(u32),
+    Branch { cut: Cut, children: [usize; 2] },
+}
+
+/// The size of a file or a cell, in sampled rows.
+#[derive(Clone, Copy)]
+struct Size {
+    target: f64,
+    capacity: f64,
+}
+
+impl Size {
+    fn parts(self, rows: usize) -> usize {
+        (rows as f64 / self.target).round().max((rows as f64 / self.capacity).ceil()) as usize
+    }
+}
+
+impl SplitTree {
+    /// Fits a tree to a sample.
+    pub fn build(sample: Sample, shape: Shape) -> Result<Self> {
+        let sample = sample.rank()?;
+        let mut rows: Vec<u32> = (0..sample.positions.len() as u32).collect();
+        let rate = rows.len().max(1) as f64 / sample.rows_offered.max(1) as f64;
+        let size = |rows: u64| {
+            let target = (rows as f64 * rate).max(1.0);
+            Size { target, capacity: target * MAX_OVERSIZE }
+        };
+        let mut file = size(shape.file_rows);
+        if let Some(max_rows) = shape.max_file_rows {
+            let limit = size(max_rows).target;
+            file.capacity = file.capacity.min((limit - 4.0 * (limit * (1.0 - rate)).sqrt()).max(limit / 2.0).max(1.0));
+        }
+        let mut tree = Self { sample, nodes: Vec::new(), files: Vec::new(), cells: 0 };
+        let files = file.parts(rows.len());
+        tree.grow(&mut rows, files, file, Some(size(shape.cell_rows)));
+        Ok(tree)
+    }
+
+    /// Adds the subtree that divides `rows` into `parts`, and each of those into `inner` cells.
+    fn grow(&mut self, rows: &mut [u32], parts: usize, size: Size, inner: Option<Size>) -> usize {
+        let parts = parts.min(rows.len());
+        let node = if parts > 1 {
+            let split = split(&self.sample, rows, parts, size.capacity);
+            let (left, right) = rows.split_at_mut(split.left_rows);
+            let children =
+                [self.grow(left, split.left_parts, size, inner), self.grow(right, split.right_parts, size, inner)];
+            Node::Branch { cut: split.cut, children }
+        } else if let Some(cell) = inner {
+            let first_cell = self.cells;
+            let root = self.grow(rows, cell.parts(rows.len()), cell, None);
+            self.files.push(first_cell..self.cells);
+            return root;
+        } else {
+            self.cells += 1;
+            Node::Cell(self.cells as u32 - 1)
+        };
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    /// The number of cells.
+    pub fn cells(&self) -> usize {
+        self.cells
+    }
+
+    /// The cells of each file, in curve order.
+    pub fn files(&self) -> &[Range<usize>] {
+        &self.files
+    }
+
+    /// The cell of each row. Positions are those that [`Sample::offer`] was given.
+    pub fn route(&self, keys: &[ArrayRef], first_position: u64) -> Result<Vec<u32>> {
+        let keys = keys.iter().map(|key| KeyColumn::new(key)).collect::<Result<Vec<_>>>()?;
+        let cell_of = |row: u32| {
+            let mut node = self.nodes.len() - 1;
+            loop {
+                match &self.nodes[node] {
+                    Node::Cell(cell) => return *cell,
+                    Node::Branch { cut, children } => {
+                        let side = self.compare(&keys, row, first_position + u64::from(row), cut);
+                        node = children[usize::from(side.is_ge())];
+                    }
+                }
+            }
+        };
+        Ok((0..keys.first().map_or(0, KeyColumn::len) as u32).map(cell_of).collect())
+    }
+
+    #[inline]
+    fn compare(&self, keys: &[KeyColumn], row: u32, position: u64, cut: &Cut) -> Ordering {
+        let on = |key: usize| keys[key].compare(row, &self.sample.keys[key].values, cut.row);
+        let order = on(cut.key);
+        if !cut.splits_run || order.is_ne() {
+            return order;
+        }
+        let by_keys = tie_order(cut.key, keys.len()).skip(1).map(on).find(|order| order.is_ne());
+        by_keys.unwrap_or_else(|| position.cmp(&self.sample.positions[cut.row as usize]))
+    }
+}

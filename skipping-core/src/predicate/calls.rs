@@ -123,7 +123,10 @@ fn on_strings(name: &str, arguments: &[Typed]) -> Result<Typed> {
         ("endswith" | "ends_with", 2) => (Function::EndsWith, Type::Boolean),
         ("contains", 2) => (Function::Contains, Type::Boolean),
         (_, count) => {
-            return Err(unknown_function(&format!("{name} with {count} argument{}", if count == 1 { "" } else { "s" })));
+            return Err(unknown_function(&format!(
+                "{name} with {count} argument{}",
+                if count == 1 { "" } else { "s" }
+            )));
         }
     };
     let strings = arguments.iter().map(|argument| Ok(string(argument)?.expr)).collect::<Result<_>>()?;

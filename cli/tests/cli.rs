@@ -1,0 +1,224 @@
+//! The program as scripts see it: its output, its files and its exit status.
+
+#![allow(clippy::unwrap_used)]
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+use skipping_core::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use skipping_core::arrow::ipc::writer::{FileWriter, StreamWriter};
+use skipping_core::parquet::arrow::ArrowWriter;
+
+struct Folder(tempfile::TempDir);
+
+struct Ran {
+    status: i32,
+    out: String,
+    err: String,
+}
+
+fn rows() -> RecordBatch {
+    let names = StringArray::from(vec![Some("007"), Some(""), None, Some("a,\"b\"\n\u{1b}[2J\u{9b}")]);
+    let columns: [(&str, ArrayRef); 3] = [
+        ("id", Arc::new(Int64Array::from(vec![1, 2, 3, 4]))),
+        ("name", Arc::new(names)),
+        ("x", Arc::new(Float64Array::from(vec![0.5, f64::NAN, -0.0, f64::INFINITY]))),
+    ];
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+impl Folder {
+    /// A folder with `in.parquet`, and the table `t` of its rows, one in each file.
+    fn with_table(format: &str) -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        let mut writer = ArrowWriter::try_new(Vec::new(), rows().schema(), None).unwrap();
+        writer.write(&rows()).unwrap();
+        folder.save("in.parquet", writer.into_inner().unwrap());
+        folder.json(&["write", "t", "in.parquet", "--format", format, "--max-rows-per-file", "1"]);
+        folder
+    }
+
+    fn save(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.0.path().join(name)).unwrap()
+    }
+
+    fn pipe(&self, arguments: &[&str], input: &[u8]) -> Ran {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_lakeskip"));
+        let command = command.args(arguments).current_dir(self.0.path());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran { status: output.status.code().unwrap(), out, err }
+    }
+
+    fn run(&self, arguments: &[&str]) -> Ran {
+        self.pipe(arguments, &[])
+    }
+
+    fn json(&self, arguments: &[&str]) -> Json {
+        let ran = self.run(&[arguments, &["--json"]].concat());
+        assert_eq!(ran.status, 0, "{arguments:?}: {}", ran.err);
+        serde_json::from_str(&ran.out).unwrap()
+    }
+}
+
+#[test]
+fn the_job_runs_in_either_format() {
+    for format in ["delta", "iceberg"] {
+        let folder = Folder::with_table(format);
+        let files = folder.run(&["files", "t", "--where", "id >= 3"]);
+        assert!(files.out.lines().count() == 2 && files.out.lines().all(|path| std::path::Path::new(path).is_file()));
+        assert!(files.err.starts_with("Kept 2 of 4 files"));
+        let listed = folder.json(&["files", "t", "--where", "-id = -3"]);
+        assert_eq!(
+            [
+                &listed["files_total"],
+                &listed["files_kept"],
+                &listed["files"][0]["rows"],
+                &listed["files"][0]["has_deletes"]
+            ],
+            [&json!(4), &json!(1), &json!(1), &json!(false)]
+        );
+
+        folder.save("job.sql", format!("\u{feff}-- job\r\nALTER TABLE t SET TBLPROPERTIES ('{format}.dataSkippingStatsColumns' = 'id');\r\nanalyze table {format}.`t` compute delta statistics;\r\n"));
+        assert_eq!(folder.json(&["sql", "--file", "job.sql"])["results"][1]["files_updated"], 4);
+        assert!(folder.run(&["stats", "t"]).out.contains("not in dataSkippingStatsColumns"));
+        assert!(folder.run(&["explain", "t", "--where", "name = 'a'"]).out.contains("fix: ALTER TABLE"));
+        let optimized = folder.json(&[
+            "optimize",
+            "t",
+            "--zorder-by",
+            "id",
+            "--target-file-size",
+            "64MB",
+            "--threads",
+            "1",
+            "--memory-limit",
+            "256m",
+        ]);
+        assert_eq!(
+            [&optimized["committed"], &optimized["files_removed"], &optimized["files_added"]],
+            [&json!(true), &json!(4), &json!(1)]
+        );
+        assert_eq!(folder.json(&["verify", "t"]), json!({ "files_checked": 1, "faults": [] }));
+        assert_eq!(folder.run(&["scan", "t", "--count", "--where", "x > 1"]).out, "2\n");
+        let first =
+            folder.json(&["sql", "DESCRIBE HISTORY 't'"])["history"].as_array().unwrap().last().unwrap()["version"]
+                .to_string();
+        assert_eq!(folder.json(&["files", "t", "--at-version", &first])["files_total"], 4);
+    }
+}
+
+#[test]
+fn output_keeps_values_as_they_are_and_controls_off_the_screen() {
+    let folder = Folder::with_table("delta");
+    folder.json(&["scan", "t", "--output", "out.csv"]);
+    assert_eq!(
+        folder.read("out.csv"),
+        "id,name,x\n1,\"007\",0.5\n2,\"\",NaN\n3,,-0.0\n4,\"a,\"\"b\"\"\n\u{1b}[2J\u{9b}\",inf\n".as_bytes()
+    );
+    folder.json(&["scan", "t", "--output", "out.jsonl", "--columns", "X,name", "--where", "id IN (2, 3)"]);
+    assert_eq!(folder.read("out.jsonl"), b"{\"x\":\"NaN\",\"name\":\"\"}\n{\"x\":-0.0,\"name\":null}\n");
+    folder.json(&["scan", "t", "--output", "out.parquet"]);
+    folder.json(&["write", "copy", "out.parquet"]);
+    assert_eq!(folder.json(&["scan", "copy"])["rows"], folder.json(&["scan", "t"])["rows"]);
+    assert_eq!(folder.json(&["scan", "t"])["rows"][3]["name"], "a,\"b\"\n\u{1b}[2J\u{9b}");
+
+    for arguments in [&["scan", "t"][..], &["scan", "t", "--json"], &["scan", "t", "--where", "`\u{1b}` = 1"]] {
+        let ran = folder.run(arguments);
+        assert!(!(ran.out + &ran.err).contains(['\u{1b}', '\u{9b}']), "{arguments:?}");
+    }
+}
+
+#[test]
+fn write_takes_folders_arrow_files_and_streams() {
+    let folder = Folder::with_table("iceberg");
+    let (mut file, mut stream) = (
+        FileWriter::try_new(Vec::new(), &rows().schema()).unwrap(),
+        StreamWriter::try_new(Vec::new(), &rows().schema()).unwrap(),
+    );
+    file.write(&rows().slice(0, 1)).unwrap();
+    stream.write(&rows().slice(1, 1)).unwrap();
+    folder.save("parts/part-10.arrow", file.into_inner().unwrap());
+    folder.save("parts/part-2.parquet", folder.read("in.parquet"));
+    folder.save("parts/_SUCCESS", "");
+    assert_eq!(folder.pipe(&["write", "db/all", "parts", "-"], &stream.into_inner().unwrap()).status, 0);
+    let ids = folder.run(&["scan", "db.all", "--warehouse", ".", "--columns", "id", "--quiet"]);
+    assert_eq!((ids.out.split_whitespace().collect::<String>(), ids.err), ("id--123412".into(), String::new()));
+}
+
+#[test]
+fn failures_have_a_status_a_cause_and_a_fix() {
+    let folder = Folder::with_table("delta");
+    folder.save("in.csv", "id\n1\n");
+    folder.save("cut.parquet", &folder.read("in.parquet")[..200]);
+    folder.save("hive/day=1/a.parquet", folder.read("in.parquet"));
+    folder.save("utf16.sql", b"\xff\xfeO\0");
+    for (arguments, status, words) in [
+        (&["scan", "missing"][..], 1, "there is no table at"),
+        (&["write", "t", "in.csv"], 1, "give Parquet files"),
+        (&["write", "t", "in.parquet", "cut.parquet"], 1, "cut.parquet"),
+        (&["write", "t", "hive"], 1, "`day` is only in a folder name"),
+        (&["write", "u", "t"], 1, "it is a table"),
+        (&["write", "t", "in.parquet", "--format", "iceberg"], 2, "has the format delta"),
+        (&["scan", "t", "--where", "nmae = 1"], 2, "did you mean name?"),
+        (&["scan", "t", "--output", "out.xlsx"], 2, ".parquet, .csv or .jsonl"),
+        (&["sql", "OPTIMIZE t; VACUUM t"], 2, "expected ALTER TABLE"),
+        (&["sql", "--file", "utf16.sql"], 2, "save it as UTF-8"),
+        (&["optimize", "t", "--target-file-size", "big"], 2, "not a size"),
+        (&["optimize", "t", "--memory-limit", "1MB"], 2, "at least 32 MiB"),
+    ] {
+        let ran = folder.run(arguments);
+        assert!(
+            ran.status == status && ran.err.contains(words) && ran.out.is_empty(),
+            "{arguments:?}: {} {}",
+            ran.status,
+            ran.err
+        );
+    }
+    assert_eq!(folder.json(&["sql", "DESCRIBE DETAIL t"])["version"], 0);
+
+    let commit = "t/_delta_log/00000000000000000000.json";
+    folder.save(
+        commit,
+        String::from_utf8(folder.read(commit))
+            .unwrap()
+            .replace(r#"\"maxValues\":{\"id\":4"#, r#"\"maxValues\":{\"id\":0"#),
+    );
+    let verified = folder.run(&["verify", "t"]);
+    assert!(verified.status == 1 && verified.out.contains("id: the maximum is 0, but the file holds 4"));
+}
+
+#[test]
+fn a_sql_catalog_owns_its_tables() {
+    let folder = Folder::with_table("delta");
+    let in_catalog = |arguments: &[&str]| folder.json(&[arguments, &["--catalog", "sqlite:///catalog.db"]].concat());
+    in_catalog(&["write", "db.events", "in.parquet", "--warehouse", "lake", "--max-rows-per-file", "1"]);
+    assert_eq!(in_catalog(&["sql", "OPTIMIZE db.events ZORDER BY id"])["files_removed"], 4);
+    assert_eq!(in_catalog(&["scan", "db.events", "--count"])["count"], 4);
+
+    let refusal = folder.run(&["optimize", "lake/db/events"]);
+    let newest = refusal.err.trim().rsplit_once(", ").unwrap().1;
+    assert!(refusal.status == 1 && refusal.err.contains("--catalog") && newest.contains("/00001-"));
+    assert_eq!(folder.json(&["files", newest])["files_total"], 1);
+    assert!(folder.run(&["optimize", newest]).err.contains("read-only"));
+}
+
+#[test]
+fn the_demo_ends_up_reading_far_less() {
+    let steps = Folder(tempfile::tempdir().unwrap()).json(&["demo"])["steps"].clone();
+    for query in 0..3 {
+        let [first, last] = [0, 3].map(|step| &steps[step]["readings"][query]);
+        assert_eq!(first["rows"], last["rows"]);
+        assert!(last["files_read"].as_u64().unwrap() * 3 <= first["files_read"].as_u64().unwrap());
+    }
+}

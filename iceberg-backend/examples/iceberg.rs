@@ -1,0 +1,33 @@
+//! The whole job on a new Iceberg table: `cargo run --example iceberg -- FOLDER`.
+
+use std::sync::Arc;
+
+use iceberg_backend::arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator};
+use iceberg_backend::{AnalyzeOptions, OptimizeOptions, PropertyChange, Result, ScanOptions, WriteOptions};
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let folder = std::env::args().nth(1).unwrap_or_else(|| "iceberg-example".into());
+    let column =
+        |step: i64| Arc::new(Int64Array::from_iter_values((0..40_000).map(|row| row * step % 1009))) as ArrayRef;
+    let batch = RecordBatch::try_from_iter([("userId", column(31)), ("itemId", column(577)), ("price", column(7))])?;
+    let rows = RecordBatchIterator::new([Ok(batch.clone())], batch.schema());
+    iceberg_backend::write(&folder, rows, WriteOptions { max_rows_per_file: Some(2500), ..WriteOptions::default() })
+        .await?;
+
+    let mut table = iceberg_backend::open(&folder).await?;
+    table.alter(PropertyChange::set([("iceberg.dataSkippingStatsColumns", "userId, itemId")])).await?;
+    table.analyze(AnalyzeOptions::default()).await?;
+    let before = table.files(Some("userId = 42")).await?;
+    table
+        .optimize(OptimizeOptions { max_rows_per_file: Some(2500), ..OptimizeOptions::zorder_by(["userId", "itemId"]) })
+        .await?;
+    let after = table.files(Some("userId = 42")).await?;
+
+    let rows = table.count(ScanOptions::matching("userId = 42")).await?;
+    println!(
+        "{rows} rows: in {} of {} files before, {} of {} after",
+        before.files_kept, before.files_total, after.files_kept, after.files_total
+    );
+    Ok(())
+}

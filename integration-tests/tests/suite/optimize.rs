@@ -1,0 +1,113 @@
+//! Compaction and clustering.
+
+use std::time::Duration;
+
+use skipping_core::*;
+
+use crate::lake::*;
+
+on_both_formats!(
+    compaction_merges_small_files_once,
+    a_dry_run_writes_and_reads_nothing,
+    where_chooses_whole_files,
+    clustering_serves_every_key,
+    clustering_is_incremental,
+    little_memory_gives_the_same_layout,
+    max_bytes_leaves_the_rest_for_the_next_run,
+    each_group_can_be_its_own_commit,
+);
+
+async fn compaction_merges_small_files_once(lake: Lake) {
+    lake.write(events(0..900), WriteOptions { max_rows_per_file: Some(50), ..partitioned_by(&["day"]) }).await;
+    let (rows, report) = (lake.rows().await, lake.sql("OPTIMIZE t").await);
+    assert_eq!((report["files_removed"].as_u64(), report["files_added"].as_u64()), (Some(18), Some(3)));
+    assert_eq!((lake.sql("OPTIMIZE t").await["committed"].as_bool(), lake.rows().await), (Some(false), rows));
+}
+
+async fn a_dry_run_writes_and_reads_nothing(lake: Lake) {
+    let mut table = lake.write(events(0..500), files_of(50)).await;
+    let (objects, report) = (
+        lake.objects().await,
+        table.optimize(OptimizeOptions { dry_run: true, ..zorder(&["user"], 250) }).await.unwrap(),
+    );
+    assert_eq!((report.committed, report.files_removed, report.files_added), (false, 10, 2));
+    assert_eq!((lake.objects().await, lake.storage.data_bytes_read()), (objects, 0));
+}
+
+async fn where_chooses_whole_files(lake: Lake) {
+    lake.write(events(0..500), files_of(50)).await;
+    let rows = lake.rows().await;
+    assert_eq!(lake.sql("OPTIMIZE t WHERE id BETWEEN 90 AND 110 ZORDER BY (user)").await["files_removed"], 2);
+    assert_eq!(lake.rows().await, rows);
+}
+
+async fn clustering_serves_every_key(lake: Lake) {
+    let name = |row| format!("tenant/eu-west/device-{:09}", scattered(row, 3) % 1_000_000_000);
+    let skewed = (0..9000).map(|row| (scattered(row, 4) % 30_000).pow(4));
+    let mut table =
+        lake.write(batch([("name", strings((0..9000).map(name))), ("n", longs(skewed))]), files_of(1000)).await;
+    let (rows, report) = (lake.rows().await, table.optimize(zorder(&["name", "n"], 360)).await.unwrap());
+    assert_eq!((report.files_added, lake.rows().await), (25, rows));
+    let (by_name, by_number) = (format!("name = '{}'", name(77)), format!("n = {}", 14_321i64.pow(4)));
+    assert!(lake.kept(&by_name).await <= 6 && lake.kept(&by_number).await <= 6);
+    assert!(lake.kept(&format!("{by_name} AND {by_number}")).await <= 1);
+}
+
+async fn clustering_is_incremental(lake: Lake) {
+    let (mut table, options) = (lake.write(events(0..5000), files_of(1000)).await, zorder(&["kind", "user"], 500));
+    table.optimize(options.clone()).await.unwrap();
+    let read = lake.storage.data_bytes_read();
+    assert_eq!(
+        (table.optimize(options.clone()).await.unwrap().committed, lake.storage.data_bytes_read()),
+        (false, read)
+    );
+
+    let mut removed = Vec::new();
+    for start in [5000, 5100] {
+        lake.write(events(start..start + 100), WriteOptions::default()).await;
+        removed.push(table.optimize(options.clone()).await.unwrap().files_removed);
+    }
+    assert_eq!(removed, [1, 2], "new rows alone, then with the earlier ones of like size");
+    for again in [OptimizeOptions { full: true, ..options }, zorder(&["user"], 500)] {
+        let files = table.files(None).await.unwrap().files_total;
+        assert_eq!(table.optimize(again).await.unwrap().files_removed, files);
+    }
+    assert_eq!(lake.rows().await, sorted(lines(&events(0..5200))));
+}
+
+async fn little_memory_gives_the_same_layout(lake: Lake) {
+    let wide = strings((0..1500).map(|row| format!("{row:020000}")));
+    let table =
+        lake.write(batch([("key", longs((0..1500).map(|row| row * 7 % 1500))), ("wide", wide)]), files_of(500)).await;
+    let tight = Settings { memory_limit: Settings::MIN_MEMORY, ..Settings::default() };
+
+    let objects = lake.objects().await;
+    let mut nowhere = table.clone().with_settings(Settings { spill_dir: "/no/such/folder".into(), ..tight.clone() });
+    assert_fails(nowhere.optimize(zorder(&["key"], 750)).await, ErrorKind::Storage, "cannot spill to /no/such/folder");
+    assert_eq!(lake.objects().await, objects);
+
+    let mut table = table.with_settings(tight);
+    assert_eq!(table.optimize(zorder(&["key"], 750)).await.unwrap().files_added, 2);
+    assert_eq!(
+        scan(&table, ScanOptions { columns: vec!["key".into()], ..ScanOptions::default() }).await,
+        lines(&batch([("key", longs(0..1500))]))
+    );
+    assert_eq!(table.count(ScanOptions::matching("CAST(wide AS INT) * 7 % 1500 = key")).await.unwrap(), 1500);
+}
+
+async fn max_bytes_leaves_the_rest_for_the_next_run(lake: Lake) {
+    let mut table = lake.write(events(0..900), partitioned_by(&["day"])).await;
+    let cap = table.files(None).await.unwrap().bytes_kept * 3 / 4;
+    let options = OptimizeOptions { max_bytes: Some(cap), ..OptimizeOptions::zorder_by(["user"]) };
+    let (first, second) = (table.optimize(options.clone()).await.unwrap(), table.optimize(options).await.unwrap());
+    assert_eq!((first.files_removed, first.bytes_deferred, second.files_removed), (2, second.bytes_removed, 1));
+}
+
+async fn each_group_can_be_its_own_commit(lake: Lake) {
+    let mut table = lake.write(events(0..900), partitioned_by(&["day"])).await;
+    table
+        .optimize(OptimizeOptions { commit_interval: Duration::ZERO, ..OptimizeOptions::zorder_by(["user"]) })
+        .await
+        .unwrap();
+    assert_eq!((table.history().await.unwrap().len(), lake.rows().await), (4, sorted(lines(&events(0..900)))));
+}

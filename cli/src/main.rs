@@ -18,9 +18,6 @@ use skipping_core::{Cancellation, ErrorKind};
 use crate::args::Cli;
 use crate::screen::Screen;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 

@@ -10,9 +10,9 @@ use skipping_core::properties::lookup;
 use skipping_core::{DataFile, Error, Result};
 
 use crate::actions::{Action, Add, FileFields, Metadata, Remove, TextMap};
-use crate::partition;
 use crate::stats::EXTRA_TAG;
 use crate::table::{CLUSTERING_PROVIDER, DeltaTable};
+use crate::{checkpoints, partition};
 
 const DEFAULT_CHECKPOINT_INTERVAL: i64 = 10;
 const ROW_TRACKING_DOMAIN: &str = "delta.rowTracking";
@@ -76,7 +76,7 @@ pub(crate) async fn commit(table: &DeltaTable, change: &Change) -> Result<Outcom
 
 async fn checkpoint(table: &DeltaTable, version: i64) -> Result<()> {
     let Some(snapshot) = table.log.snapshot(Some(version)).await? else { return Ok(()) };
-    table.log.with_kernel(move |engine| snapshot.checkpoint(engine, None).map(drop)).await
+    table.log.with_kernel(move |engine| checkpoints::write(&snapshot, engine)).await
 }
 
 impl Commit<'_> {

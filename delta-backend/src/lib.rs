@@ -14,6 +14,7 @@
 //! ```
 
 mod actions;
+mod checkpoints;
 mod commit;
 mod log;
 mod partition;

@@ -18,6 +18,7 @@ use skipping_core::{Error, ErrorKind, HistoryEntry, Result, Storage};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::actions::{Add, DeletionVector, FileFields, TextMap};
+use crate::checkpoints::CheckpointEngine;
 
 /// The kernel waits on I/O from inside its own tasks, which a caller's single-threaded runtime
 /// could not serve.
@@ -36,8 +37,10 @@ impl Log {
     pub(crate) fn new(storage: Storage) -> Result<Self> {
         let prefixed = Arc::new(PrefixStore::new(storage.store().clone(), storage.path(storage.root())?));
         let store = default_logstore(prefixed, storage.store().clone(), &storage.url()?, &StorageConfig::default());
-        let _inside = KERNEL_RUNTIME.as_ref().map_err(Error::internal)?.enter();
-        Ok(Self { engine: store.engine(None), storage })
+        let runtime = KERNEL_RUNTIME.as_ref().map_err(Error::internal)?.handle().clone();
+        let _inside = runtime.enter();
+        let engine = CheckpointEngine { inner: store.engine(None), storage: storage.clone(), runtime: runtime.clone() };
+        Ok(Self { engine: Arc::new(engine), storage })
     }
 
     pub(crate) fn commit_location(&self, version: i64) -> String {
@@ -64,6 +67,7 @@ impl Log {
         let table = self.storage.root();
         match error {
             Unsupported(_) => Error::unsupported(format!("cannot read the Delta table at {table}: {error}")),
+            GenericError { ref source } if let Some(ours) = source.downcast_ref::<Error>() => ours.clone(),
             ObjectStore(error) => Error::from(error).context(format!("cannot read the Delta log of {table}")),
             other => self.history().await.err().filter(|damage| damage.kind() == ErrorKind::Corrupt).unwrap_or_else(|| {
                 Error::corrupt(format!("cannot read the Delta log of {table}: {other}; a file in _delta_log is damaged or missing, so restore it from a copy"))
@@ -156,7 +160,7 @@ impl Log {
         };
         let (root, engine) = (self.storage.url()?, self.engine.clone());
         if let Some(url) = descriptor.absolute_path(&root).map_err(unreadable)? {
-            self.storage.path(&self.location(url.as_str()))?;
+            self.storage.path(&location(&self.storage, url.as_str()))?;
         }
         let rows = tokio::task::spawn_blocking(move || descriptor.read(engine.storage_handler(), &root))
             .await?
@@ -168,18 +172,6 @@ impl Log {
             )));
         }
         Ok(rows)
-    }
-
-    /// Where a path of the log points.
-    pub(crate) fn location(&self, path: &str) -> String {
-        let decoded = percent_decode_str(path).decode_utf8_lossy();
-        let has_scheme =
-            path.split_once(":/").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-        if has_scheme || path.starts_with('/') {
-            Storage::normalised(&decoded)
-        } else {
-            self.storage.child(decoded.trim_start_matches("./"))
-        }
     }
 
     pub(crate) async fn history(&self) -> Result<Vec<HistoryEntry>> {
@@ -205,6 +197,18 @@ impl Log {
                 .map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
                 .collect(),
         })
+    }
+}
+
+/// Where a path of the log points.
+pub(crate) fn location(storage: &Storage, path: &str) -> String {
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    let has_scheme =
+        path.split_once(":/").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    if has_scheme || path.starts_with('/') {
+        Storage::normalised(&decoded)
+    } else {
+        storage.child(decoded.trim_start_matches("./"))
     }
 }
 

@@ -20,7 +20,7 @@ use skipping_core::{
 };
 
 use crate::actions::{Add, Metadata, Protocol};
-use crate::log::{AddBatch, Log};
+use crate::log::{AddBatch, Log, location};
 use crate::stats::{self, Decoder, EXTRA_TAG};
 use crate::{FORMAT, commit, partition, schema, settable};
 
@@ -185,7 +185,7 @@ impl DeltaTable {
             equality: Vec::new(),
         };
         Ok(DataFile {
-            location: self.log.location(&file.path),
+            location: location(&self.log.storage, &file.path),
             key: file.path,
             foreign_format: None,
             bytes: file.size.max(0) as u64,

@@ -212,7 +212,7 @@ impl Storage {
     }
 
     /// Flushes a local file, and the folders that lead to it from the table's parent.
-    pub(crate) async fn sync(&self, location: &str) -> Result<()> {
+    pub async fn sync(&self, location: &str) -> Result<()> {
         if !self.is_local() {
             return Ok(());
         }
@@ -228,7 +228,12 @@ impl Storage {
         Ok(tokio::task::spawn_blocking(flush).await??)
     }
 
-    /// The bytes of Parquet files read through this storage and its clones.
+    /// The same folder, for reads that do not count as data.
+    pub(crate) fn metadata_only(&self) -> Self {
+        Self { data_bytes_read: Arc::default(), ..self.clone() }
+    }
+
+    /// The bytes of data and delete files read through this storage and its clones.
     pub fn data_bytes_read(&self) -> u64 {
         self.data_bytes_read.load(Ordering::Relaxed)
     }

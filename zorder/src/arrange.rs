@@ -4,31 +4,31 @@ use arrow::array::ArrayRef;
 
 use crate::keys::KeyColumn;
 use crate::split::{left_share, widest};
-use crate::{Result, SplitTree};
+use crate::{Place, Result, SplitTree};
 
 impl SplitTree {
-    /// Orders the rows of one cell, given the key columns of each of its chunks, and returns them
-    /// as (chunk, row) pairs.
+    /// Orders the rows of one cell, given the key columns of each of its chunks, for [`gather`](crate::gather).
     ///
     /// `blocks` are nested block sizes from large to small, such as a row group and a page: each
     /// block of the result covers a box of its own. Rows in the smallest block keep their input
     /// order, which keeps whatever made the other columns compress. One key gives a stable sort.
-    pub fn arrange(&self, chunks: &[Vec<ArrayRef>], blocks: &[usize]) -> Result<Vec<(usize, usize)>> {
+    pub fn arrange(&self, chunks: &[Vec<ArrayRef>], blocks: &[usize]) -> Result<Vec<Place>> {
         let keys = KeyColumn::concatenated(chunks)?;
         let mut rows: Vec<u32> = (0..keys.first().map_or(0, KeyColumn::len) as u32).collect();
         match keys.as_slice() {
             [only] => only.sort(&mut rows),
             _ => self.divide(&keys, &mut rows, blocks),
         }
-        let origins: Vec<(u32, u32)> = (0..)
+        let origins: Vec<Place> = (0..)
             .zip(chunks)
             .flat_map(|(chunk, keys)| (0..keys.first().map_or(0, |key| key.len()) as u32).map(move |row| (chunk, row)))
             .collect();
-        Ok(rows.iter().map(|&row| origins[row as usize]).map(|(chunk, row)| (chunk as usize, row as usize)).collect())
+        Ok(rows.iter().map(|&row| origins[row as usize]).collect())
     }
 
+    /// `rows` ascend, and still do within each block afterwards.
     fn divide(&self, keys: &[KeyColumn], rows: &mut [u32], blocks: &[usize]) {
-        let Some((&block, smaller)) = blocks.split_first() else { return rows.sort_unstable() };
+        let Some((&block, smaller)) = blocks.split_first() else { return };
         let parts = rows.len().div_ceil(block.max(1));
         if parts <= 1 {
             return self.divide(keys, rows, smaller);
@@ -43,9 +43,8 @@ impl SplitTree {
 
     /// Zero only if the rows agree on the key, even where the sample is too coarse to tell them apart.
     fn rank_range(&self, key: usize, column: &KeyColumn, rows: &[u32]) -> f64 {
-        let order = |a: &u32, b: &u32| column.compare(*a, column, *b);
-        match (rows.iter().copied().min_by(order), rows.iter().copied().max_by(order), self.sample.keys.get(key)) {
-            (Some(low), Some(high), Some(ranked)) if order(&low, &high).is_ne() => {
+        match column.extremes(rows).zip(self.sample.keys.get(key)) {
+            Some(((low, high), ranked)) if column.compare(low, column, high).is_ne() => {
                 ranked.middle_rank(column, high) - ranked.middle_rank(column, low) + 1.0
             }
             _ => 0.0,

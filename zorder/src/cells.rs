@@ -8,27 +8,31 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use arrow::array::RecordBatch;
-use arrow::compute::interleave_record_batch;
+use arrow::buffer::Buffer;
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 
-use crate::Result;
+use crate::{Result, gather};
 
 /// Regroups rows by cell. `cells` has the cell of every row of each batch; rows keep their order.
-pub fn scatter<'a>(
-    batches: &'a [RecordBatch],
-    cells: &[Vec<u32>],
-) -> impl Iterator<Item = Result<(usize, RecordBatch)>> + use<'a> {
-    let mut members = vec![Vec::new(); cells.iter().flatten().max().map_or(0, |&last| last as usize + 1)];
-    for (batch, cells) in cells.iter().enumerate() {
-        for (row, &cell) in cells.iter().enumerate() {
-            members[cell as usize].push((batch, row));
+pub fn scatter(batches: &[RecordBatch], cells: &[Vec<u32>]) -> Result<Vec<(usize, RecordBatch)>> {
+    // A counting sort: `ends` has where each cell's rows start, and after the sort where they end.
+    let mut ends = vec![0; cells.iter().flatten().max().map_or(0, |&last| last as usize + 1)];
+    cells.iter().flatten().for_each(|&cell| ends[cell as usize] += 1);
+    let mut total = 0;
+    ends.iter_mut().for_each(|count| total += std::mem::replace(count, total));
+    let mut places = vec![(0, 0); total];
+    for (batch, cells) in (0..).zip(cells) {
+        for (row, &cell) in (0..).zip(cells) {
+            places[ends[cell as usize]] = (batch, row);
+            ends[cell as usize] += 1;
         }
     }
-    let batches: Vec<&RecordBatch> = batches.iter().collect();
-    let occupied = members.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
-    occupied.map(move |(cell, rows)| Ok((cell, interleave_record_batch(&batches, &rows)?)))
+    let mut start = 0;
+    let groups = ends.into_iter().map(|end| &places[std::mem::replace(&mut start, end)..end]).enumerate();
+    let (cells, groups): (Vec<usize>, Vec<_>) = groups.filter(|(_, own)| !own.is_empty()).unzip();
+    Ok(cells.into_iter().zip(gather(batches, &groups)?).collect())
 }
 
 /// Numbered cells of rows, filled and drained from any number of threads.
@@ -84,7 +88,10 @@ impl Cells {
     }
 
     fn spill(&self, rows: &RecordBatch) -> Result<Chunk> {
-        let mut writer = StreamWriter::try_new(Vec::with_capacity(rows.get_array_memory_size()), rows.schema_ref())?;
+        let mut writer = StreamWriter::try_new(
+            Vec::with_capacity(rows.get_array_memory_size() + 256 * rows.num_columns()),
+            rows.schema_ref(),
+        )?;
         writer.write(rows)?;
         let encoded = writer.into_inner()?;
         let offset = self.with_file(|file| {
@@ -95,10 +102,12 @@ impl Cells {
     }
 
     fn read_back(&self, offset: u64, length: usize) -> Result<RecordBatch> {
-        let mut encoded = vec![0; length];
-        self.with_file(|file| file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut encoded)))?;
-        let first = StreamReader::try_new(encoded.as_slice(), None)?.next();
-        first.unwrap_or_else(|| Err(ArrowError::IpcError("a spilled chunk holds no rows".into())))
+        let mut encoded = Vec::with_capacity(length);
+        self.with_file(|file| {
+            file.seek(SeekFrom::Start(offset)).and_then(|_| file.take(length as u64).read_to_end(&mut encoded))
+        })?;
+        let rows = StreamDecoder::new().decode(&mut Buffer::from_vec(encoded))?;
+        rows.ok_or_else(|| ArrowError::IpcError("a spilled chunk holds no rows".into()))
     }
 
     fn with_file<T>(&self, action: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, LargeBinaryArray};
 use arrow::compute::{cast, concat};
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Decimal64Type, Decimal128Type, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 
 use crate::Result;
@@ -24,6 +24,7 @@ impl KeyColumn {
             Utf8 | LargeUtf8 | Binary | LargeBinary | FixedSizeBinary(_) => {
                 Self::Bytes(cast(array, &LargeBinary)?.as_binary().clone())
             }
+            Decimal64(..) => numbers::<Decimal64Type>(array, i128::from),
             Decimal128(..) => numbers::<Decimal128Type>(array, |value| value),
             Float32 | Float64 => numbers::<Float64Type>(&cast(array, &Float64)?, float_order),
             Boolean | Int8 | Int16 | Int32 | Int64 | Date32 | Time64(_) | Timestamp(..) => {
@@ -57,33 +58,49 @@ impl KeyColumn {
         }
     }
 
-    /// Sorts `rows` by value, and equal values by row.
-    pub(crate) fn sort(&self, rows: &mut [u32]) {
+    /// The rows with the smallest and the largest value.
+    pub(crate) fn extremes(&self, rows: &[u32]) -> Option<(u32, u32)> {
+        fn of<T: Ord>(rows: &[u32], value: impl Fn(u32) -> T) -> Option<(u32, u32)> {
+            rows.iter().copied().min_by_key(|&row| value(row)).zip(rows.iter().copied().max_by_key(|&row| value(row)))
+        }
         match self {
-            Self::Numbers(values) => reorder(rows, |row| values[row as usize], None),
-            Self::Bytes(values) => reorder(rows, |row| bytes(values, row), None),
+            Self::Numbers(values) => of(rows, |row| values[row as usize]),
+            Self::Bytes(values) => of(rows, |row| bytes(values, row)),
         }
     }
 
-    /// Moves the `count` smallest of `rows` to the front.
+    /// Sorts `rows` by value, and keeps the order of equal values.
+    pub(crate) fn sort(&self, rows: &mut [u32]) {
+        match self {
+            Self::Numbers(values) => rows.sort_by_cached_key(|&row| values[row as usize]),
+            Self::Bytes(values) => rows.sort_by_cached_key(|&row| bytes(values, row)),
+        }
+    }
+
+    /// Moves the `count` smallest of `rows` to the front, and keeps the order on each side.
     pub(crate) fn select(&self, rows: &mut [u32], count: usize) {
         match self {
-            Self::Numbers(values) => reorder(rows, |row| values[row as usize], Some(count)),
-            Self::Bytes(values) => reorder(rows, |row| bytes(values, row), Some(count)),
+            Self::Numbers(values) => select(rows, count, |row| values[row as usize]),
+            Self::Bytes(values) => select(rows, count, |row| bytes(values, row)),
         }
     }
 }
 
-/// Works on copies of the values, since chasing row numbers misses the cache on every comparison.
-fn reorder<T: Ord>(rows: &mut [u32], value: impl Fn(u32) -> T, only_around: Option<usize>) {
-    let mut pairs: Vec<_> = rows.iter().map(|&row| (value(row), row)).collect();
-    match only_around {
-        Some(position) => drop(pairs.select_nth_unstable(position)),
-        None => pairs.sort_unstable(),
+fn select<T: Ord + Copy>(rows: &mut [u32], count: usize, value: impl Fn(u32) -> T) {
+    let mut values: Vec<T> = rows.iter().map(|&row| value(row)).collect();
+    let (smaller, &mut border, _) = values.select_nth_unstable(count);
+    let mut ties_left = smaller.iter().filter(|&&value| value == border).count();
+    let (mut right, mut left) = (vec![0; rows.len() - count + 1], 0);
+    // Each row is written to both sides and kept on one, which spares a branch that is a coin toss.
+    for place in 0..rows.len() {
+        let (row, value) = (rows[place], value(rows[place]));
+        let is_tie = value == border && ties_left > 0;
+        (rows[left], right[place - left]) = (row, row);
+        left += usize::from(is_tie | (value < border));
+        ties_left -= usize::from(is_tie);
     }
-    for (slot, (_, row)) in rows.iter_mut().zip(pairs) {
-        *slot = row;
-    }
+    right.pop();
+    rows[count..].copy_from_slice(&right);
 }
 
 #[inline]

@@ -31,6 +31,7 @@
 
 mod arrange;
 mod cells;
+mod gather;
 mod keys;
 mod quality;
 mod sample;
@@ -38,6 +39,7 @@ mod split;
 mod tree;
 
 pub use cells::{Cells, scatter};
+pub use gather::{Place, gather};
 pub use quality::overlap_depth;
 pub use sample::Sample;
 pub use tree::{Shape, SplitTree};

@@ -117,7 +117,8 @@ fn blocks_inside_a_cell_are_boxes_too() {
     let keys = [uniform(1), uniform(2)];
     let arrays = vec![ints(&keys[0]), ints(&keys[1])];
     let order = tree(&arrays, 0.2, files_of(ROWS)).arrange(&[arrays], &[15_000, 3750]).unwrap();
-    let pages: Vec<Vec<usize>> = order.chunks(3750).map(|page| page.iter().map(|&(_, row)| row).collect()).collect();
+    let pages: Vec<Vec<usize>> =
+        order.chunks(3750).map(|page| page.iter().map(|&(_, row)| row as usize).collect()).collect();
     assert!(ratio_to_cubes(&keys, &pages) < 1.02);
     assert!(pages.iter().all(|page| page.is_sorted()));
 }
@@ -135,8 +136,7 @@ fn cells_return_spilled_rows_in_position_order() {
     let cells = Cells::new(300, std::env::temp_dir());
     for first in [20, 0, 10] {
         let batch = RecordBatch::try_from_iter([("v", ints(&[first, first + 1, first + 2]))]).unwrap();
-        for scattered in scatter(&[batch], &[vec![1, 0, 1]]) {
-            let (cell, rows) = scattered.unwrap();
+        for (cell, rows) in scatter(&[batch], &[vec![1, 0, 1]]).unwrap() {
             cells.push(cell, first as u64, rows).unwrap();
         }
     }
@@ -157,4 +157,29 @@ fn overlap_depth_counts_the_ranges_over_a_point() {
     assert_eq!(overlap_depth(&[(1, 2), (3, 4), (5, 5)], i32::cmp), Some(1.0));
     assert_eq!(overlap_depth(&[(1, 9), (1, 9), (1, 9)], i32::cmp), Some(3.0));
     assert_eq!(overlap_depth(&[], i32::cmp), None);
+}
+
+#[test]
+fn gathering_agrees_with_arrow() {
+    let batch = |seed: u64| {
+        let present = |row: &u64| seed == 0 || !scramble(row + seed).is_multiple_of(4);
+        let rows = || (0..200).map(|row| Some(row).filter(present));
+        let texts: StringArray = rows().map(|row| Some("é😀z".repeat(scramble(row?) as usize % 12))).collect();
+        let numbers: Int64Array = rows().map(|row| Some(row? as i64)).collect();
+        let flags = arrow::compute::is_null(&numbers).unwrap();
+        let columns: [ArrayRef; 3] = [Arc::new(texts), Arc::new(numbers), Arc::new(flags)];
+        RecordBatch::try_from_iter_with_nullable(
+            ["a", "b", "c"].into_iter().zip(columns).map(|(name, array)| (name, array, true)),
+        )
+        .unwrap()
+        .slice(7, 193)
+    };
+    let batches = [batch(0), batch(1)];
+    let places: Vec<Place> =
+        (0..2000).map(|place| ((scramble(place) % 2) as u32, (scramble(place + 9999) % 193) as u32)).collect();
+    let wide: Vec<_> = places.iter().map(|&(batch, row)| (batch as usize, row as usize)).collect();
+    assert_eq!(
+        gather(&batches, &[&places]).unwrap()[0],
+        arrow::compute::interleave_record_batch(&batches.each_ref(), &wide).unwrap()
+    );
 }

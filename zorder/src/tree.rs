@@ -108,22 +108,35 @@ impl SplitTree {
     /// The cell of each row. Positions are those that [`Sample::offer`] was given.
     pub fn route(&self, keys: &[ArrayRef], first_position: u64) -> Result<Vec<u32>> {
         let keys = keys.iter().map(|key| KeyColumn::new(key)).collect::<Result<Vec<_>>>()?;
-        let cell_of = |row: u32| {
-            let mut node = self.nodes.len() - 1;
-            loop {
-                match &self.nodes[node] {
-                    Node::Cell(cell) => return *cell,
-                    Node::Branch { cut, children } => {
-                        let side = self.compare(&keys, row, first_position + u64::from(row), cut);
-                        node = children[usize::from(side.is_ge())];
-                    }
+        let mut rows: Vec<u32> = (0..keys.first().map_or(0, KeyColumn::len) as u32).collect();
+        let mut cells = vec![0; rows.len()];
+        let mut pending = vec![(self.nodes.len() - 1, rows.as_mut_slice())];
+        while let Some((node, rows)) = pending.pop() {
+            match &self.nodes[node] {
+                Node::Cell(cell) => rows.iter().for_each(|&row| cells[row as usize] = *cell),
+                Node::Branch { cut, children } => {
+                    let exactly = |row: u32| self.compare(&keys, row, first_position + u64::from(row), cut).is_lt();
+                    let left_rows = match (&keys[cut.key], &self.sample.keys[cut.key].values) {
+                        (KeyColumn::Numbers(values), KeyColumn::Numbers(sampled)) => {
+                            let border = sampled[cut.row as usize];
+                            partition(rows, |row| {
+                                if values[row as usize] == border {
+                                    exactly(row)
+                                } else {
+                                    values[row as usize] < border
+                                }
+                            })
+                        }
+                        _ => partition(rows, exactly),
+                    };
+                    let (left, right) = rows.split_at_mut(left_rows);
+                    pending.extend(children.iter().copied().zip([left, right]).filter(|(_, rows)| !rows.is_empty()));
                 }
             }
-        };
-        Ok((0..keys.first().map_or(0, KeyColumn::len) as u32).map(cell_of).collect())
+        }
+        Ok(cells)
     }
 
-    #[inline]
     fn compare(&self, keys: &[KeyColumn], row: u32, position: u64, cut: &Cut) -> Ordering {
         let on = |key: usize| keys[key].compare(row, &self.sample.keys[key].values, cut.row);
         let order = on(cut.key);
@@ -133,4 +146,16 @@ impl SplitTree {
         let by_keys = tie_order(cut.key, keys.len()).skip(1).map(on).find(|order| order.is_ne());
         by_keys.unwrap_or_else(|| position.cmp(&self.sample.positions[cut.row as usize]))
     }
+}
+
+/// Moves the rows that go left to the front, and gives their number. It does not branch on the
+/// outcome, which is a coin toss.
+fn partition(rows: &mut [u32], goes_left: impl Fn(u32) -> bool) -> usize {
+    let mut left = 0;
+    for place in 0..rows.len() {
+        let goes_left = goes_left(rows[place]);
+        rows.swap(left, place);
+        left += usize::from(goes_left);
+    }
+    left
 }

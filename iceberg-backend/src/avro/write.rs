@@ -42,8 +42,15 @@ impl Encoder {
         self.optional(Some(items).filter(|items| !items.is_empty()), |encoder, items| encoder.array(items, write));
     }
 
+    /// An optional array of pairs, which is never null: PyIceberg expects a map even if it is empty.
+    pub(crate) fn map<T>(&mut self, pairs: &[T], write: impl Fn(&mut Self, &T)) {
+        self.optional(Some(pairs), |encoder, pairs| encoder.array(pairs, write));
+    }
+
     fn array<T>(&mut self, items: &[T], write: impl Fn(&mut Self, &T)) {
-        self.long(items.len() as i64);
+        if !items.is_empty() {
+            self.long(items.len() as i64);
+        }
         items.iter().for_each(|item| write(self, item));
         self.long(0);
     }

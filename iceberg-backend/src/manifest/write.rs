@@ -169,12 +169,10 @@ impl ManifestWriter<'_> {
             .chain((version == 1).then_some(BLOCK_SIZE))
             .for_each(|number| out.long(number));
         for counts in [&entry.column_sizes, &metrics.value_counts, &metrics.null_counts, &metrics.nan_counts] {
-            out.optional_array(counts, |out, &(id, count)| {
-                [id.into(), count].into_iter().for_each(|number| out.long(number))
-            });
+            out.map(counts, |out, &(id, count)| [id.into(), count].into_iter().for_each(|number| out.long(number)));
         }
         for bounds in [&metrics.lower_bounds, &metrics.upper_bounds] {
-            out.optional_array(bounds, |out, (id, bound)| {
+            out.map(bounds, |out, (id, bound)| {
                 out.long((*id).into());
                 out.bytes(bound);
             });

@@ -125,11 +125,7 @@ async fn a_file_in_milliseconds_is_compared_in_microseconds() {
 async fn pruning_is_the_same_after_either_form_of_checkpoint() {
     for as_json in ["true", "false"] {
         let lake = Lake::new(Format::Delta);
-        let settings = [
-            ("checkpointInterval", "2"),
-            ("checkpoint.writeStatsAsJson", as_json),
-            ("checkpoint.writeStatsAsStruct", "true"),
-        ];
+        let settings = [("checkpointInterval", "2"), ("checkpoint.writeStatsAsJson", as_json)];
         let properties: Properties = settings.map(|(key, value)| (lake.key(key), value.into())).into();
         for (number, colour) in (0..).zip(["red", "green", "blue", "red"]) {
             let x = column(&DataType::Float64, &[number.to_string()]);

@@ -32,4 +32,5 @@ mod optimize;
 mod properties;
 mod races;
 mod random;
+mod spark_tables;
 mod store;

@@ -54,7 +54,7 @@ impl Script {
     async fn run<T>(&self, path: &Path, creates: bool, request: impl Future<Output = Result<T>>) -> Result<T> {
         let name = path.filename().unwrap_or_default();
         let is_now = |moment: Moment| match moment {
-            Moment::Working => name.starts_with("part-") || name.starts_with("00000-"),
+            Moment::Working => name.ends_with(".parquet") && !name.contains("checkpoint"),
             Moment::Committing => creates && name.ends_with(".json"),
         };
         let rival = self.rival.lock().unwrap().take_if(|(moment, _)| is_now(*moment));

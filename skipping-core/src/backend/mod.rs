@@ -17,7 +17,7 @@ pub use info::TableInfo;
 pub(crate) use partition::FileFacts;
 pub use partition::{Partition, PartitionField, Transform};
 
-pub use crate::parquet_io::read_position_deletes;
+pub use crate::parquet_io::{read_parquet, read_position_deletes};
 use crate::{ColumnId, Error, Field, FileStats, Filter, Properties, Range, Result, Verdict};
 
 /// A place where a table is, or could be created.

@@ -73,7 +73,7 @@ pub(super) fn commit_files(
     commit: impl FnOnce() -> Result<Option<Committed>>,
 ) -> Result<Option<Committed>> {
     // From here on not even a panic may delete them.
-    output.release(files);
+    output.release(files)?;
     let result = commit();
     let named = match &result {
         Err(error) if matches!(error.kind(), ErrorKind::CommitUnknown | ErrorKind::Internal) => files,

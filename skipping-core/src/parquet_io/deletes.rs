@@ -17,11 +17,6 @@ use crate::{Field, Result, Schema, Storage, Type, Value};
 
 const BATCH_BYTES: usize = 1 << 20;
 
-fn read_whole(file: &ParquetFile, fields: &[Field], origin: &Origin, sink: Sink) -> Result<()> {
-    (0..file.metadata().num_row_groups())
-        .try_for_each(|group| file.read(&file.all_rows(group), fields, origin, BATCH_BYTES, sink))
-}
-
 fn read_delete_file(
     storage: &Storage,
     runtime: &Handle,
@@ -37,9 +32,9 @@ fn read_delete_file(
         if origin.leaves(file.footer.schema().fields(), fields).len() < schema.leaves().count() {
             return Err(crate::Error::corrupt("it lacks a column that it deletes by"));
         }
-        read_whole(&file, fields, &origin, sink)
+        file.read_all(fields, &origin, BATCH_BYTES, sink)
     });
-    read.map_err(|error| error.context(format!("cannot read the delete file {location}")))
+    read.map_err(|error| super::unreadable(location, error))
 }
 
 /// Reads a Parquet file of `file_path` and `pos` columns into the deleted positions of each path.
@@ -104,7 +99,7 @@ impl EqualityIndex {
                 |delete| keys.write().unwrap_or_else(PoisonError::into_inner).load(storage, runtime, delete, &schema);
             let applying = deletes.into_iter().map(load).collect::<Result<BTreeSet<u32>>>()?;
             let (keys, mut position) = (keys.read().unwrap_or_else(PoisonError::into_inner), 0);
-            read_whole(file, fields, origin, &mut |batch| {
+            file.read_all(fields, origin, BATCH_BYTES, &mut |batch| {
                 for key in keys_of(&schema, &batch)? {
                     if keys.deleted_by.get(&key).is_some_and(|files| files.iter().any(|file| applying.contains(file))) {
                         deleted.insert(position);

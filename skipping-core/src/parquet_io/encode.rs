@@ -109,7 +109,11 @@ impl TopColumn<'_> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let array =
             batch.column_by_name(self.field.name()).ok_or_else(|| Error::internal("a batch lacks a stored column"))?;
-        for (writer, leaf) in self.writers.iter_mut().zip(compute_leaves(self.field, array)?) {
+        for (writer, leaf) in self
+            .writers
+            .iter_mut()
+            .zip(compute_leaves(&self.field.clone().with_data_type(array.data_type().clone()), array)?)
+        {
             writer.write(&leaf)?;
         }
         self.has_nan = self.has_nan || has_nan(array);

@@ -53,14 +53,27 @@ impl Remote {
     pub(super) fn plan(&self, mut ranges: Vec<Range<u64>>, budget: u64) -> Result<Fetched> {
         ranges.retain(|range| !range.is_empty());
         ranges.sort_by_key(|range| range.start);
-        let total: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-        let window = if total <= budget { total } else { (budget / ranges.len() as u64).max(UNPLANNED_BYTES) };
+        let window = widest_window(&ranges, budget);
         let firsts: Vec<_> = ranges.iter().map(|range| range.start..range.end.min(range.start + window)).collect();
         let parts = if firsts.is_empty() { Vec::new() } else { self.fetch(&firsts)? };
         let windows =
             ranges.into_iter().zip(parts).map(|(range, bytes)| (range.clone(), Mutex::new((range.start, bytes))));
         Ok(Fetched(Arc::new(Windows { remote: self.clone(), window, windows: windows.collect() })))
     }
+}
+
+/// Small ranges are held whole, and the large ones share what they leave of the budget.
+fn widest_window(ranges: &[Range<u64>], mut budget: u64) -> u64 {
+    let mut lengths: Vec<u64> = ranges.iter().map(|range| range.end - range.start).collect();
+    lengths.sort_unstable();
+    for (place, &length) in lengths.iter().enumerate() {
+        let share = budget / (lengths.len() - place) as u64;
+        if length > share {
+            return share.max(UNPLANNED_BYTES);
+        }
+        budget -= length;
+    }
+    lengths.pop().unwrap_or(0)
 }
 
 #[derive(Clone)]

@@ -90,6 +90,11 @@ impl ParquetFile {
         Rows { group, ranges: vec![self.positions(group)] }
     }
 
+    pub(super) fn read_all(&self, fields: &[Field], origin: &Origin, batch_bytes: usize, sink: Sink) -> Result<()> {
+        (0..self.metadata().num_row_groups())
+            .try_for_each(|group| self.read(&self.all_rows(group), fields, origin, batch_bytes, sink))
+    }
+
     /// Reads rows as `fields`, in batches of about `batch_bytes`.
     pub(super) fn read(
         &self,

@@ -10,14 +10,30 @@ mod layout;
 mod output;
 mod prune;
 mod reader;
+mod upload;
+mod whole;
 
 pub(crate) use calendar::Calendar;
 pub(crate) use conform::{Conversion, Origin};
 pub use deletes::read_position_deletes;
 pub(crate) use file::{batch_rows, reader_metadata};
 pub(crate) use layout::{PAGE_ROWS, ROW_GROUP_ROWS};
-pub(crate) use output::{Cube, Output, RollingWriter, Sizing};
+pub(crate) use output::{Cube, Output, Sizing};
 pub(crate) use reader::{Part, Reader, Request};
+
+pub use whole::read_parquet;
+
+use crate::{Error, ErrorKind};
+
+/// Names the file, and adds the fix.
+fn unreadable(location: &str, error: Error) -> Error {
+    let error = match error.kind() {
+        ErrorKind::NotFound => error.hint("it may have been vacuumed, or the table copied in part"),
+        ErrorKind::Corrupt => error.hint("the file is damaged or cut short, so restore it from a copy"),
+        _ => error,
+    };
+    error.context(format!("cannot read {location}"))
+}
 
 /// The bytes of a batch's own rows, even where it is a slice of a larger one.
 pub(crate) fn batch_bytes(batch: &arrow::array::RecordBatch) -> usize {

@@ -4,21 +4,16 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
-use bytes::Bytes;
-use object_store::buffered::BufWriter;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
 use super::batch_bytes;
 use super::encode::Encoder;
 use super::layout::{Layout, ROW_GROUP_ROWS};
+use super::upload::{Upload, Uploads};
 use crate::backend::{NewFile, Partition};
 use crate::workers::{Workers, lock};
 use crate::{Error, Field, Result, TableInfo};
-
-/// A file up to this size is stored in one request, and a larger one in parts of this size.
-const UPLOAD_PART_BYTES: usize = 8 << 20;
 
 /// Folder names are for people to read, so a long value is cut to what file systems allow.
 const MAX_FOLDER_CHARACTERS: usize = 100;
@@ -72,6 +67,7 @@ impl Cube {
 pub(crate) struct Output<'a> {
     layout: Layout<'a>,
     workers: &'a Workers,
+    uploads: Uploads<'a>,
     next_number: AtomicU64,
     uncommitted: Mutex<std::collections::HashSet<String>>,
 }
@@ -82,6 +78,7 @@ impl<'a> Output<'a> {
         Ok(Self {
             layout: Layout::new(table, hidden)?,
             workers,
+            uploads: Uploads::new(&table.storage, workers),
             next_number: AtomicU64::new(0),
             uncommitted: Mutex::default(),
         })
@@ -110,12 +107,14 @@ impl<'a> Output<'a> {
         Ok(encoder.bytes_written() as f64 / rows.max(1) as f64)
     }
 
-    /// Gives up files that a commit may name: from here on they are never deleted.
-    pub(crate) fn release(&self, files: &[NewFile]) {
+    /// Waits until the files are stored, and gives them up to a commit: from here on they are never deleted.
+    pub(crate) fn release(&self, files: &[NewFile]) -> Result<()> {
+        self.uploads.settle()?;
         let mut uncommitted = lock(&self.uncommitted);
         for file in files {
             uncommitted.remove(&file.relative_path);
         }
+        Ok(())
     }
 
     fn path(&self, partition: &Partition, place: Option<(Cube, usize)>) -> String {
@@ -143,6 +142,7 @@ impl<'a> Output<'a> {
 
 impl Drop for Output<'_> {
     fn drop(&mut self) {
+        drop(self.uploads.settle());
         let storage = &self.layout.table.storage;
         let locations: Vec<String> = lock(&self.uncommitted).drain().map(|path| storage.child(&path)).collect();
         self.workers.wait(storage.discard(locations));
@@ -226,12 +226,9 @@ impl<'a> RollingWriter<'a> {
     }
 
     fn start(&self, first: &RecordBatch) -> Result<OpenFile<'a>> {
-        let (output, storage) = (self.output, &self.output.layout.table.storage);
-        let relative_path = output.path(self.partition, self.place);
-        let location = storage.child(&relative_path);
-        let writer = BufWriter::with_capacity(storage.store().clone(), storage.path(&location)?, UPLOAD_PART_BYTES);
+        let (output, relative_path) = (self.output, self.output.path(self.partition, self.place));
         lock(&output.uncommitted).insert(relative_path.clone());
-        let upload = Upload { output, location, writer: Some(writer.with_max_concurrency(2)), bytes: 0 };
+        let upload = output.uploads.begin(&relative_path)?;
         Ok(OpenFile {
             relative_path,
             encoder: Encoder::new(&output.layout, output.workers, first)?,
@@ -265,46 +262,5 @@ impl<'a> RollingWriter<'a> {
             cube: self.place.map(|(cube, _)| cube.mark()),
         });
         Ok(())
-    }
-}
-
-/// A file on its way to the store. Dropping it unfinished abandons the upload.
-struct Upload<'a> {
-    output: &'a Output<'a>,
-    location: String,
-    writer: Option<BufWriter>,
-    bytes: u64,
-}
-
-impl Upload<'_> {
-    fn write(&mut self, bytes: Bytes) -> Result<()> {
-        self.bytes += bytes.len() as u64;
-        let Some(writer) = &mut self.writer else { return Ok(()) };
-        let result = self.output.workers.wait(writer.put(bytes));
-        result.map_err(|error| self.failure(error.into()))
-    }
-
-    /// Gives the file's size.
-    fn finish(mut self) -> Result<u64> {
-        let (writer, storage) = (self.writer.take(), &self.output.layout.table.storage);
-        let stored = async {
-            if let Some(mut writer) = writer {
-                writer.shutdown().await?;
-            }
-            storage.sync(&self.location).await
-        };
-        self.output.workers.wait(stored).map(|()| self.bytes).map_err(|error| self.failure(error))
-    }
-
-    fn failure(&self, error: Error) -> Error {
-        error.context(format!("cannot write {}", self.location))
-    }
-}
-
-impl Drop for Upload<'_> {
-    fn drop(&mut self) {
-        if let Some(mut writer) = self.writer.take() {
-            drop(self.output.workers.wait(writer.abort()));
-        }
     }
 }

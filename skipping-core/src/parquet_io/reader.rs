@@ -7,14 +7,14 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 use roaring::RoaringTreemap;
 
-use super::Calendar;
 use super::conform::{Origin, field_id};
 use super::deletes::EqualityIndex;
 use super::file::{ParquetFile, Rows, joined};
 use super::prune::Pruner;
+use super::{Calendar, unreadable};
 use crate::backend::{Backend, FileFacts, Lineage};
 use crate::workers::{Sink, Workers};
-use crate::{DataFile, Error, ErrorKind, Field, Filter, Result, Verdict};
+use crate::{DataFile, Error, Field, Filter, Result, Verdict};
 
 /// A file is read in parts of about this size, so that one large file still uses every thread.
 const PART_BYTES: u64 = 16 << 20;
@@ -83,14 +83,14 @@ impl<'a> Reader<'a> {
         let result = self.read_rows(part, request, &mut |batch| {
             self.workers.check().and_then(|()| sink(batch)).inspect_err(|_| sink_failed = true)
         });
-        result.map_err(|error| if sink_failed { error } else { unreadable(part.file, error) })
+        result.map_err(|error| if sink_failed { error } else { unreadable(&part.file.location, error) })
     }
 
     /// The row groups and pages of a part that may hold a match.
     pub(crate) fn prune(&self, part: &Part, filter: &Filter) -> Result<Vec<Kept>> {
         self.open(part)
             .map(|(file, origin)| self.keep(part, file, &origin, Some(filter)))
-            .map_err(|error| unreadable(part.file, error))
+            .map_err(|error| unreadable(&part.file.location, error))
     }
 
     fn read_rows(&self, part: &Part, request: Request, sink: Sink) -> Result<u64> {
@@ -170,15 +170,6 @@ impl<'a> Reader<'a> {
         }
         Ok(by_value | by_position)
     }
-}
-
-fn unreadable(file: &DataFile, error: Error) -> Error {
-    let error = match error.kind() {
-        ErrorKind::NotFound => error.hint("it may have been vacuumed, or the table copied in part"),
-        ErrorKind::Corrupt => error.hint("the file is damaged or cut short, so restore it from a copy"),
-        _ => error,
-    };
-    error.context(format!("cannot read {}", file.location))
 }
 
 fn without(rows: &Rows, deleted: &RoaringTreemap) -> Vec<std::ops::Range<u64>> {

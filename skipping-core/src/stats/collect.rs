@@ -1,7 +1,9 @@
 //! Statistics computed from the rows themselves. Footers are never consulted: they leave out NaN,
 //! shorten strings, and lack bounds for some row groups.
 
-use arrow::array::{Array, ArrowPrimitiveType, AsArray, RecordBatch};
+use std::cmp::Ordering;
+
+use arrow::array::{Array, ArrowPrimitiveType, AsArray, RecordBatch, StringArray};
 use arrow::compute as kernels;
 use arrow::datatypes::*;
 
@@ -117,6 +119,7 @@ fn summarise(array: &dyn Array) -> Summary {
         DataType::Int16 => ints::<Int16Type>(array),
         DataType::Int32 => ints::<Int32Type>(array),
         DataType::Int64 => ints::<Int64Type>(array),
+        DataType::Decimal64(..) => ints::<Decimal64Type>(array),
         DataType::Decimal128(..) => ints::<Decimal128Type>(array),
         DataType::Date32 => ints::<Date32Type>(array),
         DataType::Time64(TimeUnit::Microsecond) => ints::<Time64MicrosecondType>(array),
@@ -128,8 +131,8 @@ fn summarise(array: &dyn Array) -> Summary {
             both(kernels::min_boolean(array.as_boolean()), kernels::max_boolean(array.as_boolean()), Value::Bool)
         }
         DataType::Utf8 => {
-            let array = array.as_string::<i32>();
-            both(kernels::min_string(array), kernels::max_string(array), |text| Value::Text(text.into()))
+            let (min, max) = string_bounds(array.as_string()).unzip();
+            both(min, max, |text| Value::Text(text.into()))
         }
         DataType::Binary => {
             both(kernels::min_binary(array.as_binary::<i32>()), kernels::max_binary(array.as_binary::<i32>()), bytes)
@@ -141,4 +144,30 @@ fn summarise(array: &dyn Array) -> Summary {
         _ => None,
     };
     Summary { bounds, nulls: array.logical_null_count() as u64, nans }
+}
+
+/// Most strings are placed by their first eight bytes, without a call to compare the rest.
+fn string_bounds(array: &StringArray) -> Option<(&str, &str)> {
+    let (offsets, data) = (array.value_offsets(), array.value_data());
+    let head = |row: usize| {
+        let (rest, length) = (&data[offsets[row] as usize..], (offsets[row + 1] - offsets[row]) as usize);
+        let padded = || std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0));
+        let first = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
+        (if length < 8 { first & !(u64::MAX >> (8 * length)) } else { first }, length.min(9), row)
+    };
+    let order = |a: (u64, usize, usize), b: (u64, usize, usize)| match (a.0, a.1).cmp(&(b.0, b.1)) {
+        Ordering::Equal if a.1 > 8 => array.value(a.2).cmp(array.value(b.2)),
+        decided => decided,
+    };
+    let mut heads = (0..array.len()).filter(|&row| array.is_valid(row)).map(head);
+    let mut min = heads.next()?;
+    let mut max = min;
+    for head in heads {
+        if head.0 <= min.0 && order(head, min).is_lt() {
+            min = head;
+        } else if head.0 >= max.0 && order(head, max).is_gt() {
+            max = head;
+        }
+    }
+    Some((array.value(min.2), array.value(max.2)))
 }

@@ -26,6 +26,7 @@ pub(crate) fn values_of(array: &dyn Array) -> Values<'_> {
         DataType::Int16 => ints::<Int16Type>(array),
         DataType::Int32 => ints::<Int32Type>(array),
         DataType::Int64 => ints::<Int64Type>(array),
+        DataType::Decimal64(..) => ints::<Decimal64Type>(array),
         DataType::Decimal128(..) => ints::<Decimal128Type>(array),
         DataType::Date32 => ints::<Date32Type>(array),
         DataType::Time64(TimeUnit::Microsecond) => ints::<Time64MicrosecondType>(array),

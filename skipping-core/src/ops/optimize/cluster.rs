@@ -1,17 +1,15 @@
 //! Clustering one group: sample the keys, route the rows to cells, and write each file from its cells.
 
-use std::ops::Range;
-
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::interleave_record_batch;
-use zorder::{Cells, Sample, Shape, SplitTree};
+use zorder::{Cells, Sample, Shape, SplitTree, gather};
 
 use super::plan::Group;
 use super::rewrite::{Rewriter, Share};
 use super::scatter::Scatter;
 use crate::backend::NewFile;
 use crate::ops::listing::total_rows;
-use crate::parquet_io::{Cube, PAGE_ROWS, Part, ROW_GROUP_ROWS, Request, RollingWriter, Sizing, batch_bytes};
+use crate::parquet_io::{Cube, PAGE_ROWS, Part, ROW_GROUP_ROWS, Request, Sizing, batch_bytes};
+use crate::workers::Sink;
 use crate::{Error, ErrorKind, Result};
 
 /// Sampled rows for each file. A file's share of the rows is then right to about 2%.
@@ -34,18 +32,32 @@ pub(super) fn cluster(rewriter: &Rewriter, group: &Group, share: Share) -> Resul
     if rows == 0 {
         return Ok((0, Vec::new()));
     }
-    let tree = SplitTree::build(sample, clustering.shape(rows)?)?;
-    let cells = Cells::new(share.cell_memory, workers.settings.spill_dir.clone());
+    let (shape, memory) = clustering.shape(rows)?;
+    let tree = SplitTree::build(sample, shape)?;
+    // Rows that do not all fit are all spilled: the page cache then has the memory, and can give it back.
+    let cells = Cells::new(
+        if memory <= share.cell_memory as u64 { share.cell_memory } else { 0 },
+        workers.settings.spill_dir.clone(),
+    );
     let rows_in = clustering.route(&tree, &cells)?;
 
     let cube = Cube::new(rewriter.plan.layout);
+    // With fewer files than threads, the spare ones arrange a file's next cells while it is encoded.
+    let lanes_per_file = share.lanes / tree.files().len();
     let files = workers.map(share.lanes, tree.files().iter().enumerate(), |(number, own_cells)| {
         // The tree has decided the file's size; only the hard limit can still end it early.
         let sizing = Sizing { target_bytes: u64::MAX, ..rewriter.plan.sizing };
         let mut writer = rewriter.output.writer(&group.partition, sizing).in_cube(cube, number);
-        Range::clone(own_cells).try_for_each(|cell| {
-            clustering.write_cell(&tree, cells.drain(cell).collect::<Result<_, _>>()?, &mut writer)
-        })?;
+        let arrange = |cell, sink: Sink| clustering.arrange(&tree, cells.drain(cell).collect::<Result<_, _>>()?, sink);
+        let mut write =
+            |batch: RecordBatch| if batch.num_rows() == 0 { writer.end_row_group() } else { writer.write(batch) };
+        if lanes_per_file > 1 {
+            workers.in_order(lanes_per_file, own_cells.clone(), arrange, |mut batches| {
+                Iterator::try_for_each(&mut batches, |batch| write(batch?))
+            })?;
+        } else {
+            own_cells.clone().try_for_each(|cell| arrange(cell, &mut write))?;
+        }
         writer.finish()
     })?;
     Ok((rows_in, files.into_iter().flatten().collect()))
@@ -87,7 +99,8 @@ impl Clustering<'_> {
     }
 
     /// The input's size says little about the output's, whose codec may differ, so some rows are tried.
-    fn shape(&self, rows: u64) -> Result<Shape> {
+    /// Also gives the memory that all rows would take.
+    fn shape(&self, rows: u64) -> Result<(Shape, u64)> {
         let Rewriter { workers, plan, output, .. } = self.rewriter;
         let (trial, sizing) = (self.trial_rows(rows)?, plan.sizing);
         let trial_rows: usize = trial.iter().map(RecordBatch::num_rows).sum();
@@ -97,7 +110,10 @@ impl Clustering<'_> {
         let file_rows =
             if fits_one_file { rows } else { (sizing.target_bytes as f64 / output.measure_row(&trial)?) as u64 };
         let cell_rows = workers.thread_memory() / 2 / row_memory;
-        Ok(Shape { file_rows: file_rows.max(1), max_file_rows: sizing.max_rows, cell_rows: cell_rows.max(1) as u64 })
+        Ok((
+            Shape { file_rows: file_rows.max(1), max_file_rows: sizing.max_rows, cell_rows: cell_rows.max(1) as u64 },
+            rows * row_memory as u64,
+        ))
     }
 
     /// The first rows of parts from across the group: about as many as a file will hold, if that is few.
@@ -142,8 +158,9 @@ impl Clustering<'_> {
         Ok(rows.iter().sum())
     }
 
-    /// Writes a cell as row groups of equal size, whose borders and pages' borders are the tree's cuts.
-    fn write_cell(&self, tree: &SplitTree, chunks: Vec<RecordBatch>, writer: &mut RollingWriter) -> Result<()> {
+    /// Gives a cell's rows as row groups of equal size, each ended by an empty batch. Their borders, and
+    /// those of their pages, are the tree's cuts.
+    fn arrange(&self, tree: &SplitTree, chunks: Vec<RecordBatch>, sink: Sink) -> Result<()> {
         let rows: usize = chunks.iter().map(RecordBatch::num_rows).sum();
         if rows == 0 {
             return Ok(());
@@ -154,12 +171,12 @@ impl Clustering<'_> {
 
         let row_bytes = chunks.iter().map(batch_bytes).sum::<usize>() / rows + 1;
         let batch_rows = PAGE_ROWS.min(1 << (self.rewriter.workers.batch_bytes() / row_bytes).max(1).ilog2());
-        let chunks: Vec<&RecordBatch> = chunks.iter().collect();
+        let batches_at_once = (self.rewriter.workers.thread_memory() / 6 / (batch_rows * row_bytes)).clamp(1, 8);
         for row_group in order.chunks(group_rows) {
-            for batch in row_group.chunks(batch_rows) {
-                writer.write(interleave_record_batch(&chunks, batch)?)?;
+            for batches in row_group.chunks(batch_rows).collect::<Vec<_>>().chunks(batches_at_once) {
+                gather(&chunks, batches)?.into_iter().try_for_each(&mut *sink)?;
             }
-            writer.end_row_group()?;
+            sink(RecordBatch::new_empty(chunks[0].schema()))?;
         }
         Ok(())
     }

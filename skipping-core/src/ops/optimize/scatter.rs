@@ -1,6 +1,9 @@
 //! Rows on their way into cells.
 
-use arrow::array::RecordBatch;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DECIMAL64_MAX_PRECISION, DataType, Decimal64Type, Decimal128Type};
 use zorder::Cells;
 
 use crate::Result;
@@ -44,9 +47,9 @@ impl<'a> Scatter<'a> {
             self.first_position = position;
         }
         let enough = self.most_bytes.min(cell_count * batch.num_columns() * MIN_ARRAY_BYTES);
-        // A row's place takes 20 bytes while it is sorted into its cell.
-        self.bytes += batch_bytes(&batch) + 20 * batch.num_rows();
-        self.batches.push(batch);
+        // A row's place takes 12 bytes while it is sorted into its cell.
+        self.bytes += batch_bytes(&batch) + 12 * batch.num_rows();
+        self.batches.push(narrowed(batch)?);
         self.destinations.push(destinations);
         if self.bytes >= enough { self.flush() } else { Ok(()) }
     }
@@ -54,10 +57,24 @@ impl<'a> Scatter<'a> {
     pub(crate) fn flush(&mut self) -> Result<()> {
         let (batches, destinations) = (std::mem::take(&mut self.batches), std::mem::take(&mut self.destinations));
         self.bytes = 0;
-        for scattered in zorder::scatter(&batches, &destinations) {
-            let (cell, rows) = scattered?;
+        for (cell, rows) in zorder::scatter(&batches, &destinations)? {
             self.cells.push(cell, self.first_position, rows)?;
         }
         Ok(())
     }
+}
+
+/// Halves the decimals that Parquet stores in 64 bits anyway. The writer takes them in that form.
+fn narrowed(batch: RecordBatch) -> Result<RecordBatch> {
+    let narrow = |array: &ArrayRef| match *array.data_type() {
+        DataType::Decimal128(precision @ ..=DECIMAL64_MAX_PRECISION, scale) => {
+            let digits = array.as_primitive::<Decimal128Type>().unary::<_, Decimal64Type>(|digits| digits as i64);
+            Arc::new(digits.with_data_type(DataType::Decimal64(precision, scale)))
+        }
+        _ => array.clone(),
+    };
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.map(|(field, array)| (field.name(), narrow(array), field.is_nullable())),
+    )?)
 }

@@ -1,0 +1,37 @@
+"""Runs the named benchmarks, or all of them, and prints a Markdown table for each."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import clustering
+import planning
+import skipping
+from measure import Rows
+
+BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
+    "skipping": skipping.files_kept,
+    "zorder": clustering.against_peers,
+    "spark": clustering.against_spark,
+    "memory": clustering.under_a_limit,
+    "scale": clustering.at_ten_times_the_size,
+    "shapes": clustering.awkward_shapes,
+    "incremental": clustering.incremental,
+    "write": clustering.write_and_analyze,
+    "queries": skipping.queries,
+    "planning": planning.open_and_prune,
+    "requests": planning.requests,
+}
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(BENCHMARKS)
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        sys.exit(f"unknown benchmark {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+    for name in names:
+        print(f"\n## {name}\n")
+        with tempfile.TemporaryDirectory() as folder:
+            for place, row in enumerate(BENCHMARKS[name](Path(folder))):
+                if place == 0:
+                    print(f"| {' | '.join(row)} |\n|{'---|' * len(row)}")
+                print(f"| {' | '.join(map(str, row.values()))} |", flush=True)

@@ -1,0 +1,1 @@
+"""The program, its peers and their servers, for tests and benchmarks."""

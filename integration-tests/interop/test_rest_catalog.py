@@ -1,0 +1,109 @@
+"""Iceberg's own REST test server, with its tables on MinIO. A proxy supplies the faults."""
+
+import uuid
+
+import pytest
+from pyiceberg.catalog.rest import RestCatalog
+
+from harness import data, servers
+from harness.cli import Lakeskip
+from harness.proxy import Proxy
+
+TOKEN = f"--catalog-option=token={servers.REST_TOKEN}"
+
+
+@pytest.fixture(scope="module")
+def server(minio, tmp_path_factory):
+    started = servers.rest_catalog(tmp_path_factory.mktemp("rest"), minio)
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def theirs(server, minio):
+    return RestCatalog("rest", uri=server.address, token=servers.REST_TOKEN, **minio.iceberg_properties)
+
+
+@pytest.fixture
+def name():
+    return f"db.t{uuid.uuid4().hex}"
+
+
+def ids(catalog, name):
+    return sorted(catalog.load_table(name).scan().to_arrow()["id"].to_pylist())
+
+
+def is_commit(method, path, name):
+    return method == "POST" and path.endswith(name.split(".")[-1])
+
+
+@pytest.mark.parametrize("login", [TOKEN, "--catalog-option=credential=lakeskip:hush-hush"])
+def test_the_whole_job_with_vended_keys(login, server, theirs, name):
+    ours, name = Lakeskip("--catalog", server.address, login), f"nested.{name}"
+    ours.write(name, data.events(0, 900), "--partition-by=part", "--property=iceberg.dataSkippingStatsColumns=id")
+    theirs.load_table(name).append(data.events(900, 90))
+    ours("sql", f"ALTER TABLE {name} SET TBLPROPERTIES (iceberg.dataSkippingStatsColumns = 'key')")
+    assert ours("analyze", name)["files_updated"] == 6
+    assert ours("optimize", name, "--zorder-by=key", "--max-rows-per-file=110")["files_added"] == 9
+    table = theirs.load_table(name)
+    assert ids(theirs, name) == ours.ids(name) == list(range(990))
+    assert len(list(table.scan("key < 100").plan_files())) == 3
+    assert "write.metadata.metrics.column.id" not in table.properties and "hush" not in table.metadata.model_dump_json()
+
+
+def test_a_wrong_login_is_named_and_not_shown(server, name):
+    for login in ["--catalog-option=token=wrong-hush", "--catalog-option=credential=stranger:wrong-hush"]:
+        message = Lakeskip("--catalog", server.address, login).refusal("scan", name)
+        assert "401" in message and "token or credential" in message and "hush" not in message
+    assert "there is no table" in Lakeskip("--catalog", server.address, TOKEN).refusal("scan", name)
+
+
+def test_an_expired_token_is_renewed(server, name):
+    def expire_at_the_commit(method, path, forward):
+        has_expired = is_commit(method, path, name) and not expired
+        expired.extend([path] if has_expired else [])
+        return (419, [], b"") if has_expired else forward()
+
+    expired = []
+    with Proxy(server.port, expire_at_the_commit) as proxy:
+        Lakeskip("--catalog", proxy.address, "--catalog-option=credential=lakeskip:x").write(name, data.events(0, 5))
+    assert sum(path.endswith("/tokens") for _, path in proxy.requests) == 2
+
+
+@pytest.mark.parametrize("command", ["write", "optimize"])
+@pytest.mark.parametrize("fault", ["rival", "500 before", "500 after", "hang up after", "409 after", "504 and rival"])
+def test_a_commit_lands_exactly_once(command, fault, server, theirs, name):
+    Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 20), "--max-rows-per-file=10")
+    commits = []
+
+    def meddle(method, path, forward):
+        commits.extend([path] if is_commit(method, path, name) else [])
+        if not is_commit(method, path, name) or len(commits) > 1:
+            return forward()
+        if "rival" in fault:
+            theirs.load_table(name).delete("id = 3")
+        reply = forward() if fault == "rival" or "after" in fault else None
+        return (int(fault[:3]), [], b"") if fault[0].isdigit() else reply if fault == "rival" else None
+
+    with Proxy(server.port, meddle) as proxy:
+        ours = Lakeskip("--catalog", proxy.address, TOKEN)
+        report = ours.write(name, data.events(20, 10)) if command == "write" else ours("optimize", name)
+    expected = set(range(30 if command == "write" else 20)) - ({3} if "rival" in fault else set())
+    assert report["committed"] and ids(theirs, name) == sorted(expected)
+    assert len(commits) == (1 if "after" in fault else 2)
+
+
+def test_an_unknown_outcome_keeps_the_files(server, theirs, name):
+    Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 10))
+    delayed = []
+
+    def hold_commits_back(method, path, forward):
+        if not is_commit(method, path, name):
+            return forward()
+        delayed.append(forward)
+        return 504, [], b""
+
+    with Proxy(server.port, hold_commits_back) as proxy, pytest.raises(AssertionError, match="may or may not"):
+        Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(10, 10))
+    assert [forward()[0] for forward in delayed] == [200, 409, 409]
+    assert ids(theirs, name) == list(range(20))

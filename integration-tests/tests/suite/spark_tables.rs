@@ -1,0 +1,144 @@
+//! Tables that Spark wrote, one commit at a time: see `interop/write_fixtures.py`.
+//!
+//! Each of Spark's commits is also a rival. The table is put back to the version before it, and the
+//! commit appears between our plan and our commit.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value as Json;
+use skipping_core::*;
+
+use crate::lake::*;
+use crate::store::{Moment, Script};
+
+struct Step {
+    change: String,
+    commit: String,
+    rows: Vec<String>,
+}
+
+struct Fixture {
+    folder: PathBuf,
+    format: Format,
+    steps: Vec<Step>,
+}
+
+impl Fixture {
+    fn named(name: &str) -> Self {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name);
+        let text = |json: &Json| json.as_str().unwrap().to_owned();
+        let step = |step: Json| Step {
+            change: text(&step["change"]),
+            commit: text(&step["commit"]),
+            rows: step["rows"].as_array().unwrap().iter().map(text).collect(),
+        };
+        let steps: Vec<Json> = serde_json::from_slice(&std::fs::read(folder.join("steps.json")).unwrap()).unwrap();
+        Self {
+            folder,
+            format: if name == "delta" { Format::Delta } else { Format::Iceberg },
+            steps: steps.into_iter().map(step).collect(),
+        }
+    }
+
+    /// A copy of the table without the commits after a step.
+    async fn at(&self, step: usize) -> Lake {
+        let (lake, mut pending) = (Lake::new(self.format), vec![self.folder.clone()]);
+        while let Some(path) = pending.pop() {
+            let name = path.strip_prefix(&self.folder).unwrap().to_str().unwrap();
+            if path.is_dir() {
+                pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            } else if self.steps[step + 1..].iter().all(|later| later.commit != name) {
+                lake.storage.write(&lake.storage.child(name), std::fs::read(&path).unwrap().into()).await.unwrap();
+            }
+        }
+        lake
+    }
+}
+
+async fn rows(lake: &Lake) -> Vec<String> {
+    sorted(
+        scan(&lake.open().await, ScanOptions { columns: vec!["id".into(), "kind".into()], ..ScanOptions::default() })
+            .await,
+    )
+}
+
+const ANALYZE: &str =
+    "ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingStatsColumns' = 'id'); ANALYZE TABLE t COMPUTE DELTA STATISTICS";
+
+async fn every_version_survives_maintenance(fixture: &Fixture) {
+    for (place, step) in fixture.steps.iter().enumerate() {
+        let lake = fixture.at(place).await;
+        for statement in ["DESCRIBE DETAIL t", ANALYZE, "OPTIMIZE t WHERE id < 5 ZORDER BY id", "OPTIMIZE t FULL"] {
+            lake.sql(statement).await;
+            assert_eq!(rows(&lake).await, step.rows, "{}: {statement}", step.change);
+            assert_eq!(lake.matching("id >= 0").await, step.rows.len());
+            assert!(lake.open().await.verify().await.unwrap().faults.is_empty(), "{}: {statement}", step.change);
+        }
+    }
+}
+
+async fn every_commit_is_a_rival(fixture: &Fixture) {
+    for (place, step) in fixture.steps.iter().enumerate().skip(1) {
+        let statements = [
+            "append",
+            "ANALYZE TABLE t COMPUTE DELTA STATISTICS",
+            "OPTIMIZE t FULL",
+            "OPTIMIZE t ZORDER BY id",
+            "ALTER TABLE t SET TBLPROPERTIES (a = 1)",
+        ];
+        for (statement, moment) in
+            statements.into_iter().flat_map(|statement| [(statement, Moment::Working), (statement, Moment::Committing)])
+        {
+            if statement.starts_with("ALTER") && moment == Moment::Working {
+                continue;
+            }
+            let (lake, case) =
+                (fixture.at(place - 1).await, format!("{statement} against {} while {moment:?}", step.change));
+            let (storage, location, content) = (
+                lake.storage.clone(),
+                lake.storage.child(&step.commit),
+                std::fs::read(fixture.folder.join(&step.commit)).unwrap(),
+            );
+            let script =
+                Script::with_rival(moment, async move { storage.write(&location, content.into()).await.unwrap() });
+            let (scripted, mut expected) = (script.on(&lake), step.rows.clone());
+            if statement != "append" {
+                scripted.try_sql(statement).await.unwrap_or_else(|error| panic!("{case}: {error}"));
+            } else if let Err(error) = scripted
+                .try_write(batch([("id", longs([7])), ("kind", strings(["ours"]))]), WriteOptions::default())
+                .await
+            {
+                assert!(
+                    error.kind() == ErrorKind::Conflict
+                        && ["schema change", "partitioning change"].contains(&&*step.change),
+                    "{case}: {error}"
+                );
+            } else {
+                expected.push("7|ours".into());
+            }
+            assert!(script.rival.lock().unwrap().is_none(), "{case}: the rival never ran");
+            assert_eq!(rows(&lake).await, sorted(expected), "{case}");
+        }
+    }
+}
+
+async fn check(name: &str) {
+    let fixture = Fixture::named(name);
+    every_version_survives_maintenance(&fixture).await;
+    every_commit_is_a_rival(&fixture).await;
+}
+
+#[tokio::test]
+async fn delta_with_vectors_mapping_and_row_tracking() {
+    check("delta").await;
+}
+
+#[tokio::test]
+async fn iceberg_with_position_and_equality_deletes() {
+    check("iceberg_v2").await;
+}
+
+#[tokio::test]
+async fn iceberg_with_vectors_and_lineage() {
+    check("iceberg_v3").await;
+}

@@ -1,0 +1,86 @@
+//! Files on their way to the store. The end of one upload overlaps the encoding of the next file.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use bytes::Bytes;
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+use tokio::task::JoinHandle;
+
+use crate::workers::{Workers, lock};
+use crate::{Error, Result, Storage};
+
+/// A file up to this size is stored in one request, and a larger one in parts of this size.
+const PART_BYTES: usize = 8 << 20;
+
+/// The uploads of one operation.
+pub(super) struct Uploads<'a> {
+    storage: &'a Storage,
+    workers: &'a Workers,
+    ending: Mutex<VecDeque<JoinHandle<Result<()>>>>,
+}
+
+impl<'a> Uploads<'a> {
+    pub(super) fn new(storage: &'a Storage, workers: &'a Workers) -> Self {
+        Self { storage, workers, ending: Mutex::default() }
+    }
+
+    pub(super) fn begin(&self, relative_path: &str) -> Result<Upload<'_>> {
+        let location = self.storage.child(relative_path);
+        let writer = BufWriter::with_capacity(self.storage.store().clone(), self.storage.path(&location)?, PART_BYTES);
+        Ok(Upload { uploads: self, location, writer: Some(writer.with_max_concurrency(2)), bytes: 0 })
+    }
+
+    /// Waits until every finished file is durably stored, or has failed.
+    pub(super) fn settle(&self) -> Result<()> {
+        let ending = std::mem::take(&mut *lock(&self.ending));
+        self.workers.wait(futures::future::join_all(ending)).into_iter().try_for_each(|stored| stored?)
+    }
+}
+
+/// Dropping it unfinished abandons the upload.
+pub(super) struct Upload<'a> {
+    uploads: &'a Uploads<'a>,
+    location: String,
+    writer: Option<BufWriter>,
+    bytes: u64,
+}
+
+impl Upload<'_> {
+    pub(super) fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.bytes += bytes.len() as u64;
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        self.uploads.workers.wait(writer.put(bytes)).map_err(|error| unwritable(&self.location, error.into()))
+    }
+
+    /// Gives the file's size. It is stored only once [`Uploads::settle`] says so.
+    pub(super) fn finish(mut self) -> Result<u64> {
+        let Uploads { storage, workers, ending } = self.uploads;
+        let (storage, location, writer) = (Storage::clone(storage), self.location.clone(), self.writer.take());
+        let store = async move {
+            if let Some(mut writer) = writer {
+                writer.shutdown().await.map_err(|error| unwritable(&location, error.into()))?;
+            }
+            storage.sync(&location).await.map_err(|error| unwritable(&location, error))
+        };
+        let oldest = {
+            let mut ending = lock(ending);
+            ending.push_back(workers.runtime.spawn(store));
+            (ending.len() > workers.threads()).then(|| ending.pop_front()).flatten()
+        };
+        oldest.map_or(Ok(()), |oldest| workers.wait(oldest)?).map(|()| self.bytes)
+    }
+}
+
+impl Drop for Upload<'_> {
+    fn drop(&mut self) {
+        if let Some(mut writer) = self.writer.take() {
+            drop(self.uploads.workers.wait(writer.abort()));
+        }
+    }
+}
+
+fn unwritable(location: &str, error: Error) -> Error {
+    error.context(format!("cannot write {location}"))
+}

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +44,7 @@ def against_peers(folder: Path) -> Rows:
     (folder / "iceberg").mkdir()
     catalog = PyIceberg(folder / "iceberg")
     catalog.ours("write", catalog.name, data.lineitem(), "--target-file-size", OUR_TARGET)
-    contests = [
+    contests: list[tuple[str, str, int, Snapshot, list[object]]] = [
         ("delta-rs", "delta_zorder", DELTA_RS_TARGET, Snapshot(folder / "delta"), [folder / "delta"]),
         (
             "zamboni",
@@ -83,7 +84,7 @@ def against_peer(
 
 
 def against_spark(folder: Path) -> Rows:
-    spark = sparks.start(folder, memory="8g")
+    spark: Any = sparks.start(folder, memory="8g")
     tables = {name: our_table(folder / "db" / name, name) for name in ("delta", "iceberg")}
     spark.conf.set("spark.databricks.delta.optimize.maxFileSize", OUR_TARGET)
 
@@ -195,6 +196,9 @@ def awkward_shapes(folder: Path) -> Rows:
 
 def incremental(folder: Path) -> Rows:
     keys, source = KEY_SETS[0], pq.read_table(data.lineitem())
+    source = source.cast(
+        pa.schema(f.with_type(pa.string()) if f.type == pa.string_view() else f for f in source.schema)
+    )
     order = np.random.default_rng(1).permutation(source.num_rows)
 
     def append(table: Path, first_percent: int, percent: int) -> int:

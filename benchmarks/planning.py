@@ -51,7 +51,7 @@ def delta_table(folder: Path, files: int) -> str:
 
 def iceberg_table(folder: Path, files: int) -> str:
     table = PyIceberg(folder).catalog.create_table(PyIceberg.name, SCHEMA)
-    fields = table.schema().fields
+    fields: Any = table.schema().fields
     for first in range(0, files, 5000):
         with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
             for file in range(first, first + 5000):

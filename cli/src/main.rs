@@ -10,10 +10,13 @@ mod rows;
 mod screen;
 mod tables;
 
+use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::Parser;
-use skipping_core::{Cancellation, ErrorKind};
+use futures::FutureExt;
+use skipping_core::{Cancellation, Error, ErrorKind};
 
 use crate::args::Cli;
 use crate::screen::Screen;
@@ -21,13 +24,25 @@ use crate::screen::Screen;
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
+static FIRST_PANIC: OnceLock<String> = OnceLock::new();
+
 #[tokio::main]
 async fn main() -> ExitCode {
     let Cli { command, common } = Cli::parse();
     let screen = Screen::new(&common);
     let settings = common.settings(screen.progress());
     tokio::spawn(stop_on_signal(settings.cancellation.clone()));
-    match commands::run(command, &common, settings, &screen).await {
+    // A library that panics on a damaged file gives an error like any other, once the operation has cleaned up.
+    std::panic::set_hook(Box::new(|panic| drop(FIRST_PANIC.set(panic.to_string()))));
+    let outcome = AssertUnwindSafe(commands::run(command, &common, settings, &screen)).catch_unwind().await;
+    let panicked = || {
+        Error::internal(FIRST_PANIC.get().map_or(String::new(), |panic| panic.replacen("panicked at", "at", 1)))
+            .hint("an input or data file may be damaged")
+    };
+    let explained = |error: Error| {
+        if error.kind() == ErrorKind::Internal && FIRST_PANIC.get().is_some() { panicked() } else { error }
+    };
+    match outcome.unwrap_or_else(|_| Err(panicked())).map_err(explained) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(FAILED),
         // Whoever reads our output has all that it wants, as with `| head`.

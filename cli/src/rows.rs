@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use skipping_core::arrow::array::{Array, RecordBatch};
+use skipping_core::arrow::array::{Array, AsArray, RecordBatch};
 use skipping_core::arrow::datatypes::{DataType, FieldRef};
 use skipping_core::arrow::error::ArrowError;
 use skipping_core::arrow::json::writer::{
@@ -15,7 +15,7 @@ use skipping_core::arrow::util::display::{ArrayFormatter, FormatOptions};
 use skipping_core::parquet::arrow::ArrowWriter;
 use skipping_core::parquet::basic::Compression;
 use skipping_core::parquet::file::properties::WriterProperties;
-use skipping_core::{Error, Result, Scan};
+use skipping_core::{Error, Result, Scan, Type, Value};
 
 use crate::grid::Grid;
 use crate::screen::Screen;
@@ -107,6 +107,7 @@ fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
         for (place, row) in rows.iter_mut().enumerate() {
             row.push(match &mut encoder {
                 _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(place)) => None,
+                None if is_uuid(field) => Some(uuid_text(array, place)),
                 None => Some(formatter.value(place).try_to_string()?),
                 Some(encoder) => {
                     let mut json = Vec::new();
@@ -128,7 +129,11 @@ fn csv_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
             .iter()
             .zip(&is_text)
             .map(|(cell, &is_text)| cell.as_ref().map_or(String::new(), |cell| csv_cell(cell, is_text)));
-        cells.collect::<Vec<_>>().join(",") + "\n"
+        // Readers skip a blank line, which a lone null would be.
+        match cells.collect::<Vec<_>>().join(",") {
+            blank if blank.is_empty() && !is_text[0] => "\"\"\n".into(),
+            line => line + "\n",
+        }
     };
     Ok(texts(batch)?.into_iter().map(line).collect::<String>().into_bytes())
 }
@@ -155,42 +160,68 @@ fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     Ok(writer.into_inner())
 }
 
-/// Arrow's JSON has null for NaN and the infinities, and no form for a map whose keys are not text.
-/// These become strings.
+/// Arrow's JSON has null for NaN and the infinities, no dashes in a UUID, and no form for a map whose
+/// keys are not text.
 #[derive(Debug)]
 struct Lossless;
 
-struct AsText<'a> {
-    formatter: ArrayFormatter<'a>,
-    is_number: bool,
+struct EncodeWith<F>(F);
+
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for EncodeWith<F> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        self.0(row, out);
+    }
 }
 
 impl EncoderFactory for Lossless {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
-        _: &'a EncoderOptions,
+        options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let is_number = match array.data_type() {
-            DataType::Float32 | DataType::Float64 => true,
-            DataType::Map(entries, _) if matches!(entries.data_type(), DataType::Struct(pair) if *pair[0].data_type() != DataType::Utf8) => {
-                false
+        let quoted = |text: String| serde_json::Value::from(text).to_string().into_bytes();
+        let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
+            DataType::Float32 | DataType::Float64 => {
+                let numbers = ArrayFormatter::try_new(array, &FormatOptions::new())?;
+                Box::new(EncodeWith(move |row, out: &mut Vec<u8>| match numbers.value(row).to_string() {
+                    odd if odd == "NaN" || odd.ends_with("inf") => out.extend(quoted(odd.replace("inf", "Infinity"))),
+                    number => out.extend(number.bytes()),
+                }))
+            }
+            _ if is_uuid(field) => {
+                Box::new(EncodeWith(move |row, out: &mut Vec<u8>| out.extend(quoted(uuid_text(array, row)))))
+            }
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let keys = ArrayFormatter::try_new(map.keys(), &FormatOptions::new())?;
+                let mut values = make_encoder(&map.entries().fields()[1], map.values(), options)?;
+                Box::new(EncodeWith(move |row: usize, out: &mut Vec<u8>| {
+                    let entries = map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;
+                    out.push(b'{');
+                    for entry in entries.clone() {
+                        out.extend(
+                            (entry > entries.start)
+                                .then_some(b',')
+                                .into_iter()
+                                .chain(quoted(keys.value(entry).to_string()))
+                                .chain([b':']),
+                        );
+                        if values.is_null(entry) { out.extend(b"null") } else { values.encode(entry, out) }
+                    }
+                    out.push(b'}');
+                }))
             }
             _ => return Ok(None),
         };
-        let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("null"))?;
-        Ok(Some(NullableEncoder::new(Box::new(AsText { formatter, is_number }), array.nulls().cloned())))
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
     }
 }
 
-impl Encoder for AsText<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let text = self.formatter.value(row).to_string();
-        match text.as_str() {
-            _ if !self.is_number => out.extend(serde_json::Value::from(text).to_string().bytes()),
-            "NaN" | "inf" | "-inf" => out.extend(format!("\"{}\"", text.replace("inf", "Infinity")).bytes()),
-            number => out.extend(number.bytes()),
-        }
-    }
+fn is_uuid(field: &FieldRef) -> bool {
+    field.extension_type_name() == Some("arrow.uuid")
+}
+
+fn uuid_text(array: &dyn Array, row: usize) -> String {
+    Value::Bytes(array.as_fixed_size_binary().value(row).into()).to_text(&Type::Uuid).unwrap_or_default()
 }

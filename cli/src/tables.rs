@@ -3,7 +3,7 @@
 use delta_backend::DeltaSource;
 use iceberg_backend::{CatalogOptions, IcebergSource};
 use skipping_core::sql::TableName;
-use skipping_core::{Error, Properties, Result, Settings, Storage, Table, TableSource};
+use skipping_core::{Error, ErrorKind, Properties, Result, Settings, Storage, Table, TableSource};
 
 use crate::args::{Common, Format, pair};
 
@@ -67,6 +67,12 @@ impl Tables<'_> {
 
     async fn in_folder(&self, location: &str, asked: Option<Format>) -> Result<Box<dyn TableSource>> {
         let storage = Storage::open(location, &options("--storage-option", &self.common.storage_option)?)?;
+        if std::path::Path::new(storage.root()).is_file() && !IcebergSource::is_at(&storage).await? {
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("{location} is a file, not a table; make one with: lakeskip write TABLE {location}"),
+            ));
+        }
         let delta = DeltaSource::new(storage.clone());
         let found = match asked {
             Some(Format::Iceberg) if IcebergSource::is_at(&storage).await? => asked,

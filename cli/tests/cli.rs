@@ -162,12 +162,19 @@ fn failures_have_a_status_a_cause_and_a_fix() {
     folder.save("in.csv", "id\n1\n");
     folder.save("cut.parquet", &folder.read("in.parquet")[..200]);
     folder.save("hive/day=1/a.parquet", folder.read("in.parquet"));
+    let mut unclosed = StreamWriter::try_new(Vec::new(), &rows().schema()).unwrap();
+    unclosed.write(&rows()).unwrap();
+    folder.save("unclosed.arrows", unclosed.get_ref());
     folder.save("utf16.sql", b"\xff\xfeO\0");
     for (arguments, status, words) in [
         (&["scan", "missing"][..], 1, "there is no table at"),
         (&["write", "t", "in.csv"], 1, "give Parquet files"),
         (&["write", "t", "in.parquet", "cut.parquet"], 1, "cut.parquet"),
         (&["write", "t", "hive"], 1, "`day` is only in a folder name"),
+        (&["write", "t", "unclosed.arrows"], 1, "stops before its end marker"),
+        (&["scan", "in.parquet"], 1, "is a file, not a table"),
+        (&["write", "a%20b", "in.parquet"], 1, "cannot hold a %"),
+        (&["sql", "OPTIMIZE my-table"], 2, "`backticks` around this name"),
         (&["write", "u", "t"], 1, "it is a table"),
         (&["write", "t", "in.parquet", "--format", "iceberg"], 2, "has the format delta"),
         (&["scan", "t", "--where", "nmae = 1"], 2, "did you mean name?"),

@@ -76,13 +76,18 @@ pub(crate) async fn commit(table: &DeltaTable, change: &Change) -> Result<Outcom
 
 async fn checkpoint(table: &DeltaTable, version: i64) -> Result<()> {
     let Some(snapshot) = table.log.snapshot(Some(version)).await? else { return Ok(()) };
+    // Hadoop would hold the new pointer against its checksum of the old one.
+    table.log.storage.discard([table.log.storage.child("_delta_log/._last_checkpoint.crc")]).await;
     table.log.with_kernel(move |engine| checkpoints::write(&snapshot, engine)).await
 }
 
 impl Commit<'_> {
     fn append(&mut self, files: &[NewFile]) -> Result<Summary> {
         for file in files {
-            let add = self.new_add(file, partition::encode(self.table.info.partition_fields(0), &file.partition)?);
+            let add = self.new_add(
+                file,
+                partition::encode(self.table.info.partition_fields(partition::EXACT_SPEC), &file.partition)?,
+            );
             self.actions.push(Action::Add(Add { data_change: true, ..add }));
         }
         Ok(Summary {

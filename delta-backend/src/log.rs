@@ -35,6 +35,13 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) fn new(storage: Storage) -> Result<Self> {
+        // The kernel decodes the path once too often, and would read another folder's log.
+        if percent_decode_str(storage.root()).decode_utf8_lossy() != storage.root() {
+            return Err(Error::unsupported(format!(
+                "a Delta table's path cannot hold a % before two hexadecimal digits; rename {}",
+                storage.root()
+            )));
+        }
         let prefixed = Arc::new(PrefixStore::new(storage.store().clone(), storage.path(storage.root())?));
         let store = default_logstore(prefixed, storage.store().clone(), &storage.url()?, &StorageConfig::default());
         let runtime = KERNEL_RUNTIME.as_ref().map_err(Error::internal)?.handle().clone();

@@ -5,6 +5,11 @@ use skipping_core::{Error, ErrorKind, Result, Schema, Type, Value};
 
 use crate::actions::TextMap;
 
+/// The two specs have the same fields. A timestamp without a zone means another instant to Spark in each
+/// session zone, so files that have one are never merged with those that name the same time in UTC.
+pub(crate) const EXACT_SPEC: i32 = 0;
+pub(crate) const ZONELESS_SPEC: i32 = 1;
+
 pub(crate) fn fields(schema: &Schema, names: &[String]) -> Result<Vec<PartitionField>> {
     let field = |name: &String| {
         let id = schema
@@ -51,9 +56,13 @@ pub(crate) fn columns_for_new_table(schema: &Schema, wanted: &[String]) -> Resul
 }
 
 pub(crate) fn decode(fields: &[PartitionField], texts: &TextMap) -> Result<Partition> {
+    let mut spec = EXACT_SPEC;
     let value = |field: &PartitionField| {
         let any_case = || texts.iter().find(|(name, _)| name.eq_ignore_ascii_case(&field.name)).map(|(_, text)| text);
         let text = texts.get(&field.name).or_else(any_case).and_then(Option::as_deref).filter(|text| !text.is_empty());
+        if field.ty == Type::TIMESTAMP && text.is_some_and(|text| !text.ends_with('Z')) {
+            spec = ZONELESS_SPEC;
+        }
         let wrong = |text| {
             Error::corrupt(format!(
                 "the log gives '{text}' as a value of the partition column {}, a {}",
@@ -62,7 +71,8 @@ pub(crate) fn decode(fields: &[PartitionField], texts: &TextMap) -> Result<Parti
         };
         text.map(|text| Value::parse(text, &field.ty).ok_or_else(|| wrong(text))).transpose()
     };
-    Ok(Partition { spec: 0, values: fields.iter().map(value).collect::<Result<_>>()? })
+    let values = fields.iter().map(value).collect::<Result<_>>()?;
+    Ok(Partition { spec, values })
 }
 
 pub(crate) fn encode(fields: &[PartitionField], partition: &Partition) -> Result<TextMap> {

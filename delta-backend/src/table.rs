@@ -21,6 +21,7 @@ use skipping_core::{
 
 use crate::actions::{Add, Metadata, Protocol};
 use crate::log::{AddBatch, Log, location};
+use crate::partition::{EXACT_SPEC, ZONELESS_SPEC};
 use crate::stats::{self, Decoder, EXTRA_TAG};
 use crate::{FORMAT, commit, partition, schema, settable};
 
@@ -109,8 +110,8 @@ impl DeltaTable {
             selection: selection(&schema, &partitioning, &properties),
             schema: Arc::new(schema),
             has_mapped_columns,
-            specs: [(0, partitioning)].into(),
-            spec: 0,
+            specs: [(EXACT_SPEC, partitioning.clone()), (ZONELESS_SPEC, partitioning)].into(),
+            spec: EXACT_SPEC,
             features: protocol.describe(),
             clustering: Vec::new(),
             lineage: lineage_fields(&protocol, &properties)?,
@@ -190,7 +191,7 @@ impl DeltaTable {
             foreign_format: None,
             bytes: file.size.max(0) as u64,
             rows,
-            partition: partition::decode(self.info.partition_fields(0), &file.partition_values)?,
+            partition: partition::decode(self.info.partition_fields(EXACT_SPEC), &file.partition_values)?,
             stats,
             deletes,
             added: modification_time,
@@ -265,7 +266,7 @@ impl Backend for DeltaTable {
 
     fn complete_properties(&self, wanted: Properties) -> Result<Properties> {
         let properties = settable::checked(&self.protocol, &self.info.properties, wanted)?;
-        let after = selection(&self.info.schema, self.info.partition_fields(0), &properties);
+        let after = selection(&self.info.schema, self.info.partition_fields(EXACT_SPEC), &properties);
         match self
             .info
             .clustering

@@ -135,13 +135,21 @@ impl Metadata {
             .flatten()
     }
 
+    /// Whether this version shows an update.
+    pub(crate) fn has(&self, update: &Update) -> bool {
+        match update {
+            Update::Snapshot(snapshot) => self.snapshot(snapshot.snapshot_id).is_some(),
+            Update::Properties(properties) => self.properties == *properties,
+        }
+    }
+
     /// A time for the next version, which never runs backwards.
     pub(crate) fn next_timestamp(&self) -> i64 {
         chrono::Utc::now().timestamp_millis().max(self.last_updated_ms + 1)
     }
 
     /// The next version. `previous_file` is where this one is recorded to be, if it is stored.
-    pub(crate) fn updated(&self, update: &Update, previous_file: Option<&str>) -> Json {
+    fn updated(&self, update: &Update, previous_file: Option<&str>) -> Json {
         fn list(json: &mut Json, key: &str, item: Json, most: usize) {
             let mut items = if let Json::Array(items) = json[key].take() { items } else { Vec::new() };
             items.push(item);
@@ -182,13 +190,14 @@ impl Metadata {
         branch.into()
     }
 
-    /// The ending and content of the file for a version. Writers that race must agree on the name,
-    /// so it follows the table's compression setting.
-    pub(crate) fn encode(json: &Json) -> Result<(&'static str, Vec<u8>)> {
-        let is_zipped = json["properties"]["write.metadata.compression-codec"]
-            .as_str()
+    /// The ending and content of the next version's file. Writers that race must agree on its name, so
+    /// it follows the compression setting of this version, which they share.
+    pub(crate) fn encode_next(&self, update: &Update, previous_file: Option<&str>) -> Result<(&'static str, Vec<u8>)> {
+        let is_zipped = self
+            .properties
+            .get("write.metadata.compression-codec")
             .is_some_and(|codec| codec.eq_ignore_ascii_case("gzip"));
-        let plain = json.to_string().into_bytes();
+        let plain = self.updated(update, previous_file).to_string().into_bytes();
         if !is_zipped {
             return Ok((".metadata.json", plain));
         }

@@ -23,6 +23,9 @@ use crate::{FORMAT, bounds, commit, metrics, schema};
 /// Manifests that are fetched at once, beyond one for each thread.
 pub(crate) const READ_AHEAD: usize = 4;
 
+const CODEC_KEY: &str = "write.parquet.compression-codec";
+const CODECS: [&str; 4] = ["zstd", "snappy", "gzip", "uncompressed"];
+
 /// Names that Iceberg's metadata takes for itself.
 const RESERVED_PROPERTIES: &[&str] = &[
     "uuid",
@@ -115,7 +118,7 @@ impl IcebergTable {
             lineage: (metadata.format_version >= 3)
                 .then(|| [hidden("_row_id", i32::MAX - 107), hidden("_last_updated_sequence_number", i32::MAX - 108)]),
             data_folder: "data/",
-            codec: properties.get("write.parquet.compression-codec").cloned(),
+            codec: properties.get(CODEC_KEY).cloned(),
             bloom_filters: schema
                 .leaves()
                 .filter(|(_, column)| has_bloom_filter(&column.path))
@@ -328,6 +331,16 @@ impl Backend for IcebergTable {
 
     fn complete_properties(&self, wanted: Properties) -> Result<Properties> {
         let is_new = self.info.id.is_none();
+        let changed = |key: &str| wanted.get(key).filter(|value| self.info.properties.get(key) != Some(value));
+        if changed("delta.targetFileSize").is_some() {
+            return Err(Error::invalid(format!("'delta.targetFileSize' is Delta's; use '{}'", FORMAT.target_size_key)));
+        }
+        if let Some(codec) = changed(CODEC_KEY).filter(|codec| !CODECS.contains(&codec.to_lowercase().as_str())) {
+            return Err(Error::invalid(format!(
+                "cannot set '{CODEC_KEY}': '{codec}' is not one of {}",
+                CODECS.join(", ")
+            )));
+        }
         let is_reserved = |key: &str| {
             RESERVED_PROPERTIES.contains(&key) || key.starts_with("encryption.") || (key == FORMAT_VERSION && !is_new)
         };

@@ -43,10 +43,12 @@ def test_kill_9_at_any_moment(kind, tmp_path):
         time.sleep(choices.random() * duration)
         process.kill()
         killed += process.wait() == -signal.SIGKILL
-        counts = set(np.bincount(peer.read()["id"].to_numpy(), minlength=rows))
+        counts = set(np.bincount(peer.ours.scan(peer.name)["id"].to_numpy(), minlength=rows))
         assert counts in ([{copies}, {copies + 1}] if command[0] == "write" else [{copies}])
         copies = counts.pop()
-    assert killed > 15
+    # PyIceberg trusts the version hint, which a kill can leave one behind until the next commit.
+    peer.ours(*commands[1])
+    assert killed > 15 and set(np.bincount(peer.read()["id"].to_numpy())) == {copies}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -19,6 +19,10 @@ FOLDER = os.environ.get("LAKESKIP_TEST_TABLES")
 TABLES = json.loads(Path(FOLDER, "tables.json").read_text()) if FOLDER else []
 UNREADABLE = {"iceberg_mixed_file_format_test": "ORC"}
 UNCHANGEABLE = {"table_with_liquid_clustering": "the feature liquid"}
+# Its log gives bounds and no nulls for a column that its files lack.
+WRONG_STATISTICS = {"parsed-stats": "ts_col"}
+# PyIceberg rounds a double that it fills in from the partition to a float.
+MISREAD_BY_PEER = {"iceberg_alltypes_part": "p_double"}
 
 pytestmark = pytest.mark.skipif(not FOLDER, reason="LAKESKIP_TEST_TABLES is not set")
 
@@ -45,7 +49,10 @@ def independent_rows(entry, folder):
         newest = max(folder.glob("metadata/v*.metadata.json"), key=lambda file: int(file.name[1:].split(".")[0]))
         metadata = FromInputFile.table_metadata(PyArrowFileIO().new_input(str(newest)))
         files = MovedFiles(entry["location"], folder)
-        return canonical(StaticTable(("moved", "table"), metadata, str(newest), files, None).scan().to_arrow())
+        rows = StaticTable(("moved", "table"), metadata, str(newest), files, None).scan().to_arrow()
+        return canonical(
+            rows.select([name for name in rows.column_names if name != MISREAD_BY_PEER.get(entry["name"])])
+        )
     return None
 
 
@@ -95,6 +102,9 @@ def test_table(entry, tmp_path):
         c for c in lakeskip("stats", folder)["columns"] if not c["type"].startswith(("array", "map", "variant", "void"))
     ]
     columns = [column["name"] for column in orderable]
+    if wrong := WRONG_STATISTICS.get(entry["name"]):
+        assert {fault["column"] for fault in json.loads(lakeskip.attempt("verify", folder).stdout)["faults"]} == {wrong}
+        lakeskip("analyze", folder)
     assert_skipping_changes_nothing(folder, columns)
     if entry["name"] in UNCHANGEABLE:
         assert UNCHANGEABLE[entry["name"]] in lakeskip.refusal("optimize", folder)

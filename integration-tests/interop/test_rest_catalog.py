@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.table.update import SetLocationUpdate
 
 from harness import data, servers
 from harness.cli import Lakeskip
@@ -107,3 +108,31 @@ def test_an_unknown_outcome_keeps_the_files(server, theirs, name):
         Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(10, 10))
     assert [forward()[0] for forward in delayed] == [200, 409, 409]
     assert ids(theirs, name) == list(range(20))
+
+
+def test_a_redirected_commit_is_not_taken_for_done(server, theirs, name):
+    Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 10))
+
+    def redirect(method, path, forward):
+        return (302, [("Location", path)], b"") if is_commit(method, path, name) else forward()
+
+    with Proxy(server.port, redirect) as proxy, pytest.raises(AssertionError, match="redirects"):
+        Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(10, 10))
+
+
+def test_a_table_that_moves_during_a_write_gets_no_missing_files(server, minio, theirs, name):
+    Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 10))
+    loads = []
+
+    def move_before_the_last_load(_method, path, forward):
+        loads.extend([path] if path.endswith(name.split(".")[-1]) else [])
+        if len(loads) == 3:
+            theirs.commit_table(theirs.load_table(name), (), (SetLocationUpdate(location=minio.new_location()),))
+        return forward()
+
+    with (
+        Proxy(server.port, move_before_the_last_load) as proxy,
+        pytest.raises(AssertionError, match="location changed"),
+    ):
+        Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(10, 10))
+    assert ids(theirs, name) == list(range(10))

@@ -51,8 +51,8 @@ def predicate(pick, depth):
             f"{operand} {operator} {pick(operands)}",
             f"{operand} {negation}IN ({pick(constants)}, {pick(constants)}, {pick(operands + constants)})",
             f"{operand} {negation}BETWEEN {pick(constants)} AND {pick(constants)}",
-            f"({operand} IS {negation}DISTINCT FROM {pick(operands + constants)})",
-            f"({operand} IS {negation}NULL)",
+            f"{operand} IS {negation}DISTINCT FROM {pick(operands + constants)}",
+            f"{operand} IS {negation}NULL",
             f"s {negation}{pick(['LIKE', 'ILIKE'])} '{pick(['a%', '%c', '_', 'a_c', 'a!%', 'é%', '%'])}' ESCAPE '!'",
             f"{negation}flag",
         ]

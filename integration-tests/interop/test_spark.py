@@ -16,7 +16,8 @@ COLUMNS = """id INT, day DATE, x DOUBLE, ratio FLOAT, amount DECIMAL(20, 2), ts 
 NAMES = "id, day, x, ratio, amount, ts, name, s, tags, score"
 ROWS = """SELECT /*+ COALESCE(1) */ CAST(id AS INT) id, date_add(DATE '1969-12-31', CAST(id % 2 AS INT)) day,
     CASE id % 29 WHEN 0 THEN double('NaN') WHEN 1 THEN NULL ELSE id / 10 END x, float(id / 10) ratio,
-    CAST(id * 1.01 AS DECIMAL(20, 2)) amount, TIMESTAMP '2024-03-09 20:00:00.000731Z' + make_interval(0, 0, 0, 0, 0, id * 5) ts,
+    CAST(id * 1.01 AS DECIMAL(20, 2)) amount,
+    TIMESTAMP '2024-03-09 20:00:00.000731Z' + make_interval(0, 0, 0, 0, 0, id * 5) ts,
     concat('n', lpad(string(id * 37 % 200), 3, '0')) name, if(id % 7 = 0, NULL, named_struct('a', int(id), 'b', 'b')) s,
     array('t', NULL) tags, int(id % 9) score FROM range({}, {})"""
 PREDICATES = [
@@ -143,9 +144,8 @@ class Shared:
 
     def create(self, columns, clause="", properties=None):
         pairs = ", ".join(f"'{key}' = '{value}'" for key, value in ({"purpose": "test"} | (properties or {})).items())
-        self.sql(
-            f"CREATE TABLE {{}} ({columns}) USING {'delta' if self.is_delta else 'iceberg'} {clause} TBLPROPERTIES ({pairs})"
-        )
+        using = "delta" if self.is_delta else "iceberg"
+        self.sql(f"CREATE TABLE {{}} ({columns}) USING {using} {clause} TBLPROPERTIES ({pairs})")
 
     def insert(self, first, end, more_values=""):
         shape = self.sql("SELECT * FROM {} LIMIT 0").schema
@@ -214,10 +214,8 @@ def test_feature(name, spark, warehouse, settings):
     rows, before = table.everything(case.row_ids), table.version()
     old_rows = table.everything(version=before)
     refs = [] if table.is_delta else table.sql("SELECT * FROM {}.refs WHERE name != 'main' ORDER BY name").collect()
-    lakeskip(
-        "sql",
-        f"ALTER TABLE '{table.folder}' SET TBLPROPERTIES ('{case.format}.dataSkippingStatsColumns' = 'id, x, amount, ts, name, s')",
-    )
+    listed = f"'{case.format}.dataSkippingStatsColumns' = 'id, x, amount, ts, name, s'"
+    lakeskip("sql", f"ALTER TABLE '{table.folder}' SET TBLPROPERTIES ({listed})")
     assert lakeskip("analyze", table.folder)["committed"]
     assert table.everything(case.row_ids) == rows
     assert lakeskip("verify", table.folder)["faults"] == []
@@ -300,6 +298,8 @@ def test_ancient_dates_in_the_legacy_calendar(spark, warehouse, settings):
     table.assert_same_rows()
     rows = table.everything()
     lakeskip("optimize", table.folder, "--full")
+    # Spark 3's default, under which a file must say which calendar it is on.
+    settings({"spark.sql.parquet.datetimeRebaseModeInRead": "EXCEPTION"})
     assert table.everything() == rows
 
 

@@ -89,7 +89,14 @@ impl InputFile {
             };
             error.context(format!("cannot read {name}"))
         };
-        let reader = self.reader().map_err(&failed)?;
+        // Arrow's schema decoder panics on types that it lacks.
+        let unknown_type = |_| {
+            Err(Error::new(
+                ErrorKind::InvalidData,
+                "it has a column of a type that Arrow lacks, such as Polars' Int128; cast it to a decimal",
+            ))
+        };
+        let reader = std::panic::catch_unwind(|| self.reader()).unwrap_or_else(unknown_type).map_err(&failed)?;
         let schema = reader.schema();
         let batches =
             reader.map(move |batch| batch.map_err(|error| ArrowError::ExternalError(failed(error.into()).into())));
@@ -110,11 +117,8 @@ impl InputFile {
         let reader: Batches = match (magic.as_slice(), file) {
             (b"PAR1", Some(file)) => parquet_reader(file)?,
             (b"ARRO", Some(file)) => Box::new(FileReader::try_new_buffered(file, None)?),
-            ([0xff, 0xff, 0xff, 0xff], Some(file)) => Box::new(StreamReader::try_new_buffered(file, None)?),
-            ([0xff, 0xff, 0xff, 0xff], None) => Box::new(StreamReader::try_new(
-                BufReader::new(std::io::Cursor::new(magic).chain(std::io::stdin())),
-                None,
-            )?),
+            ([0xff, 0xff, 0xff, 0xff], Some(file)) => stream_reader(file)?,
+            ([0xff, 0xff, 0xff, 0xff], None) => stream_reader(std::io::Cursor::new(magic).chain(std::io::stdin()))?,
             _ => return Err(unknown_kind()),
         };
         match self.folder_columns.iter().find(|column| reader.schema().field_with_name(column).is_err()) {
@@ -127,6 +131,23 @@ impl InputFile {
             None => Ok(reader),
         }
     }
+}
+
+/// Arrow takes a stream that merely stops for complete. But that is how a producer that died looks, and
+/// running it again would double the rows that did arrive.
+fn stream_reader(input: impl Read + Send + 'static) -> Result<Batches> {
+    struct MustNotEnd<R>(R);
+    impl<R: Read> Read for MustNotEnd<R> {
+        fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+            match self.0.read(buffer)? {
+                0 if !buffer.is_empty() => Err(std::io::Error::other(
+                    "the Arrow stream stops before its end marker; have the producer close its writer",
+                )),
+                length => Ok(length),
+            }
+        }
+    }
+    Ok(Box::new(StreamReader::try_new(MustNotEnd(BufReader::new(input)), None)?))
 }
 
 fn parquet_reader(file: File) -> Result<Batches> {

@@ -161,7 +161,7 @@ impl Table {
         operation: impl FnOnce(&dyn Backend, &Workers) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let backend = self.backend.clone();
-        Workers::run(&self.settings, move |workers| operation(&*backend, workers)).await
+        Workers::run(&self.settings, self.info(), move |workers| operation(&*backend, workers)).await
     }
 
     async fn change<T: Send + 'static>(

@@ -8,10 +8,13 @@ use arrow::array::RecordBatch;
 use rayon::prelude::*;
 use tokio::runtime::Handle;
 
-use crate::{Cancellation, Error, ErrorKind, Result, Settings};
+use crate::{Cancellation, Error, ErrorKind, Result, Settings, TableInfo};
 
 /// Below this much memory for each thread, fewer threads do better.
 const MIN_THREAD_MEMORY: u64 = 32 << 20;
+
+/// What a thread's codec and dictionary for one Parquet column take, before any row.
+pub(crate) const COLUMN_MEMORY: usize = 128 << 10;
 
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
@@ -35,6 +38,7 @@ impl Workers {
     /// Runs an operation. Dropping the future stops it as a cancellation does.
     pub(crate) async fn run<T: Send + 'static>(
         settings: &Settings,
+        table: &TableInfo,
         operation: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         if settings.memory_limit < Settings::MIN_MEMORY {
@@ -43,7 +47,8 @@ impl Workers {
                 Settings::MIN_MEMORY >> 20
             )));
         }
-        let threads = settings.threads.get().min((settings.memory_limit / MIN_THREAD_MEMORY) as usize);
+        let thread_memory = MIN_THREAD_MEMORY + (table.schema.columns().len() * COLUMN_MEMORY) as u64;
+        let threads = ((settings.memory_limit / thread_memory) as usize).clamp(1, settings.threads.get());
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .stack_size(8 << 20)
@@ -76,7 +81,7 @@ impl Workers {
 
     /// The memory for rows that wait in cells.
     pub(crate) fn cell_memory(&self) -> usize {
-        (self.settings.memory_limit as f64 * 0.35) as usize
+        (self.settings.memory_limit as f64 * 0.3) as usize
     }
 
     /// The memory for the rows that one thread works on. What these two shares leave is for

@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use serde_json::Value as Json;
 use skipping_core::backend::Outcome;
-use skipping_core::{Error, Result, Storage};
+use skipping_core::object_store::{self, ObjectStoreExt};
+use skipping_core::{Error, ErrorKind, Result, Storage};
 
 use super::{Catalog, Version};
 use crate::metadata::{Metadata, Update};
@@ -37,6 +38,16 @@ async fn read(storage: &Storage, file: String) -> Result<Version> {
 }
 
 pub(crate) struct Folder(pub(crate) Storage);
+
+impl Folder {
+    /// With `write.metadata.delete-after-commit.enabled`, a version's name can be free because it is
+    /// long past. Versions are removed oldest first, so that needs the one before to be gone too.
+    async fn was_overtaken(&self, base: &Version, update: &Update) -> bool {
+        let Some(Ok(previous)) = base.file.as_deref().map(|file| self.0.path(file)) else { return false };
+        matches!(self.0.store().head(&previous).await, Err(object_store::Error::NotFound { .. }))
+            && !self.load().await.ok().flatten().is_some_and(|newest| newest.metadata.has(update))
+    }
+}
 
 #[async_trait]
 impl Catalog for Folder {
@@ -79,8 +90,13 @@ impl Catalog for Folder {
         let number = base.file.as_deref().and_then(folder_version).unwrap_or(0) + 1;
         let previous = base.file.as_deref().and_then(|file| file.strip_prefix(self.0.root()));
         let previous = previous.map(|file| format!("{}{file}", base.metadata.location.trim_end_matches('/')));
-        let (ending, content) = Metadata::encode(&base.metadata.updated(update, previous.as_deref()))?;
+        let (ending, content) = base.metadata.encode_next(update, previous.as_deref())?;
         let outcome = self.0.commit(&self.0.child(&format!("metadata/v{number}{ending}")), content.into()).await?;
+        if matches!(outcome, Outcome::Committed(())) && self.was_overtaken(base, update).await {
+            let cause =
+                "another writer went on and removed old metadata meanwhile, so our version may have been unused";
+            return Ok(Outcome::Unknown(Error::new(ErrorKind::Conflict, cause)));
+        }
         if matches!(outcome, Outcome::Committed(())) {
             // Readers probe upward from the hint, so the commit stands without it. Hadoop would hold
             // the new hint against its checksum of the old one.

@@ -1,6 +1,7 @@
 //! The REST catalog.
 
 use async_trait::async_trait;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
 use serde_json::{Value as Json, json};
 use skipping_core::backend::Outcome;
@@ -11,6 +12,7 @@ use super::{Catalog, CatalogOptions, Identifier, KeptStorage, Version};
 use crate::metadata::{Metadata, Update};
 
 const COMMIT_ATTEMPTS: u32 = 3;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// The catalog's names for the settings of an S3 store, and ours.
 const VENDED_OPTIONS: [(&str, &str); 6] = [
@@ -25,26 +27,22 @@ const VENDED_OPTIONS: [(&str, &str); 6] = [
 pub(super) struct RestCatalog {
     client: RestClient,
     table: Identifier,
-    /// The namespace as a part of a path.
-    namespace: String,
     storage_options: Properties,
     storage: KeptStorage,
 }
 
 impl RestCatalog {
     pub(super) fn new(options: &CatalogOptions, table: Identifier) -> Result<Self> {
-        let (namespace, storage_options) = (table.namespace.join("\u{1f}"), options.storage_options.clone());
-        Ok(Self {
-            client: RestClient::new(options)?,
-            table,
-            namespace,
-            storage_options,
-            storage: KeptStorage::default(),
-        })
+        let storage_options = options.storage_options.clone();
+        Ok(Self { client: RestClient::new(options)?, table, storage_options, storage: KeptStorage::default() })
     }
 
-    fn table_path(&self) -> [&str; 4] {
-        ["namespaces", &self.namespace, "tables", &self.table.name]
+    /// The first two parts are the namespace's path, and the first three that of its tables.
+    async fn table_path(&self) -> Result<[String; 4]> {
+        let separator = self.client.configuration().await?.get("namespace-separator").map_or("%1F", String::as_str);
+        let escaped = |name: &String| utf8_percent_encode(name, ESCAPED).to_string();
+        let namespace = self.table.namespace.iter().map(escaped).collect::<Vec<_>>().join(separator);
+        Ok(["namespaces".into(), namespace, "tables".into(), escaped(&self.table.name)])
     }
 
     /// A version from a `LoadTableResult`, with the storage settings that it vends.
@@ -88,10 +86,7 @@ impl RestCatalog {
     /// where a request that is under way could yet succeed.
     async fn fate(&self, base: &Version, update: &Update) -> Result<Option<Outcome<()>>> {
         let Some(now) = self.load().await? else { return Ok(None) };
-        let is_ours = match update {
-            Update::Snapshot(snapshot) => now.metadata.snapshot(snapshot.snapshot_id).is_some(),
-            Update::Properties(properties) => now.metadata.properties == *properties,
-        };
+        let is_ours = now.metadata.has(update);
         let has_moved = base.file.is_none() || requirements(&now.metadata) != requirements(&base.metadata);
         Ok(if is_ours { Some(Outcome::Committed(())) } else { has_moved.then_some(Outcome::LostRace) })
     }
@@ -153,7 +148,7 @@ fn commit_request(base: &Version, update: &Update) -> Json {
 #[async_trait]
 impl Catalog for RestCatalog {
     async fn load(&self) -> Result<Option<Version>> {
-        let reply = self.client.get(&self.table_path()).await?;
+        let reply = self.client.get(&self.table_path().await?).await?;
         if reply.status == StatusCode::NOT_FOUND {
             return Ok(None);
         }
@@ -170,21 +165,24 @@ impl Catalog for RestCatalog {
             "stage-create": true,
         });
         request["properties"][crate::create::FORMAT_VERSION] = metadata["format-version"].to_string().into();
-        if self.client.get(&self.table_path()[..2]).await?.status == StatusCode::NOT_FOUND {
-            self.client.post(&["namespaces"], &json!({ "namespace": self.table.namespace })).await??;
+        if self.client.get(&self.table_path().await?[..2]).await?.status == StatusCode::NOT_FOUND {
+            self.client.post(&["namespaces".into()], &json!({ "namespace": self.table.namespace })).await??;
         }
-        let reply = self.client.post(&self.table_path()[..3], &request).await??;
+        let reply = self.client.post(&self.table_path().await?[..3], &request).await??;
         self.version(self.client.success(reply, &format!("create {}", self.table))?, false).await
     }
 
     /// The request asserts the main branch's snapshot, so sending it again cannot apply it twice.
     async fn publish(&self, base: &Version, update: &Update) -> Result<Outcome<()>> {
         let (request, action) = (commit_request(base, update), format!("commit to {}", self.table));
+        let path = self.table_path().await?;
         let mut doubt: Option<Error> = None;
         for attempt in 0..COMMIT_ATTEMPTS {
-            let refusal = match self.client.post(&self.table_path(), &request).await {
-                Ok(Ok(reply)) if reply.status.is_success() => return Ok(Outcome::Committed(())),
-                Ok(Ok(reply)) if reply.may_pass() => {
+            let refusal = match self.client.post(&path, &request).await {
+                Ok(Ok(reply)) if reply.status.is_success() && reply.body["metadata"].is_object() => {
+                    return Ok(Outcome::Committed(()));
+                }
+                Ok(Ok(reply)) if reply.may_pass() || reply.status.is_success() => {
                     doubt = Some(self.client.refusal(&reply, &action));
                     None
                 }

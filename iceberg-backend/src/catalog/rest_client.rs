@@ -44,7 +44,12 @@ impl RestClient {
         }
         properties.extend(options.warehouse.clone().map(|warehouse| ("warehouse".into(), warehouse)));
         Ok(Self {
-            http: Client::builder().timeout(TIMEOUT).build().map_err(Error::internal)?,
+            // A redirected POST would arrive as a GET, whose success would pass for a commit.
+            http: Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .timeout(TIMEOUT)
+                .build()
+                .map_err(Error::internal)?,
             address: Url::parse(&options.uri)
                 .map_err(|error| Error::invalid(format!("the catalog's address is not a URL: {error}")))?,
             token: Mutex::new(properties.get("token").cloned()),
@@ -75,23 +80,21 @@ impl RestClient {
         self.configuration.get_or_try_init(fetch).await
     }
 
-    async fn url(&self, path: &[&str]) -> Result<Url> {
+    /// The parts of `path` are escaped already, as the prefix is.
+    async fn url(&self, path: &[String]) -> Result<Url> {
         let configuration = self.configuration().await?;
         let mut url = endpoint(
             &configuration.get("uri").and_then(|uri| Url::parse(uri).ok()).unwrap_or_else(|| self.address.clone()),
             [],
         )?;
-        // A prefix is part of a path already, with its own escapes.
-        if let Some(prefix) =
-            configuration.get("prefix").map(|prefix| prefix.trim_matches('/')).filter(|prefix| !prefix.is_empty())
-        {
-            url.set_path(&format!("{}/{prefix}", url.path()));
-        }
-        url.path_segments_mut().map_err(|()| Error::invalid("the catalog's address has no path"))?.extend(path);
+        let prefix =
+            configuration.get("prefix").map(|prefix| prefix.trim_matches('/')).filter(|prefix| !prefix.is_empty());
+        let parts: Vec<&str> = [url.path()].into_iter().chain(prefix).chain(path.iter().map(String::as_str)).collect();
+        url.set_path(&parts.join("/"));
         Ok(url)
     }
 
-    pub(super) async fn get(&self, path: &[&str]) -> Result<Reply> {
+    pub(super) async fn get(&self, path: &[String]) -> Result<Reply> {
         self.get_url(self.url(path).await?).await
     }
 
@@ -108,7 +111,7 @@ impl RestClient {
     }
 
     /// Sends once. The outer error means that the server has not acted; after the inner one it may have.
-    pub(super) async fn post(&self, path: &[&str], body: &Json) -> Result<Result<Reply>> {
+    pub(super) async fn post(&self, path: &[String], body: &Json) -> Result<Result<Reply>> {
         self.send(Method::POST, &self.url(path).await?, Some(body)).await
     }
 
@@ -201,6 +204,7 @@ impl RestClient {
             401 | 403 | AUTHENTICATION_TIMEOUT => {
                 "; give the catalog option token or credential, with the right to do this".into()
             }
+            300..=399 => "; give the address that it redirects to".into(),
             _ => reply.body["error"]["message"].as_str().map_or(String::new(), |message| format!(": {message:.500}")),
         };
         let secrets = self

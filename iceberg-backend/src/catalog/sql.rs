@@ -157,7 +157,7 @@ impl Catalog for SqlCatalog {
 
     async fn publish(&self, base: &Version, update: &Update) -> Result<Outcome<()>> {
         let number = base.file.as_deref().and_then(catalog_version).map_or(0, |number| number + 1);
-        let (ending, content) = Metadata::encode(&base.metadata.updated(update, base.file.as_deref()))?;
+        let (ending, content) = base.metadata.encode_next(update, base.file.as_deref())?;
         let name = format!("metadata/{number:05}-{}{ending}", uuid::Uuid::new_v4());
         let (stored, recorded) =
             (base.storage.child(&name), format!("{}/{name}", base.metadata.location.trim_end_matches('/')));

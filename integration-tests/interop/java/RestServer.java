@@ -44,8 +44,9 @@ public class RestServer {
       protected <T extends RESTResponse> T execute(
           HTTPRequest request, Class<T> type, Consumer<ErrorResponse> errors, Consumer<Map<String, String>> headers) {
         T response = super.execute(request, type, errors, headers);
-        if (response instanceof ConfigResponse) {
-          return type.cast(ConfigResponse.builder().withOverride("prefix", PREFIX).build());
+        if (response instanceof ConfigResponse config) {
+          return type.cast(
+              ConfigResponse.builder().withOverrides(config.overrides()).withOverride("prefix", PREFIX).build());
         }
         if (response instanceof LoadTableResponse table) {
           return type.cast(

@@ -82,6 +82,16 @@ async fn rows_that_do_not_fit_change_nothing(lake: Lake) {
         (batch([("n", strings(["1"]))]), "column `n`: the data has the type string, but the table has int"),
         (batch([("n", longs([1])), ("extra", longs([1]))]), "unknown column extra"),
         (batch([("n", longs([1])), ("N", longs([1]))]), "two columns are named"),
+        (
+            batch([(
+                "ts",
+                Arc::new(DictionaryArray::new(
+                    Int32Array::from(vec![0]),
+                    column(&nanos, &["2024-01-01T00:00:00.0000015"]),
+                )),
+            )]),
+            "round them first",
+        ),
         (batch([("n", longs([1, 1 << 40]))]), "1099511627776"),
         (batch([("ts", column(&nanos, &["2024-01-01T00:00:00.000000001"]))]), "round them first"),
         (batch([("ts", column(&Type::TIMESTAMP.to_arrow(), &["2024-01-01"]))]), "the table has timestamp_ntz"),
@@ -103,6 +113,8 @@ async fn rows_that_do_not_fit_change_nothing(lake: Lake) {
 
 async fn a_failed_creation_leaves_no_table(lake: Lake) {
     assert_fails(lake.try_write(events(0..3), partitioned_by(&["dya"])).await, InvalidArgument, "unknown column dya");
+    let too_long = Arc::new(Decimal128Array::from(vec![(1 << 64) + 5]).with_precision_and_scale(5, 0).unwrap());
+    assert_fails(lake.try_write(batch([("d", too_long)]), WriteOptions::default()).await, InvalidData, "too large");
     let durations = Arc::new(DurationSecondArray::from(vec![1]));
     assert_fails(
         lake.try_write(batch([("d", durations)]), WriteOptions::default()).await,

@@ -180,3 +180,18 @@ async fn what_delta_cannot_store_is_refused() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_timestamp_partition_without_a_zone_is_not_merged_with_one_in_utc() {
+    let lake = Lake::new(Format::Delta);
+    let rows = batch([("ts", column(&Type::TIMESTAMP.to_arrow(), &["2024-01-01"; 2])), ("id", longs(0..2))]);
+    lake.write(rows.clone(), WriteOptions { max_rows_per_file: Some(1), ..partitioned_by(&["ts"]) }).await;
+    let zoneless =
+        |log: Vec<u8>| String::from_utf8(log).unwrap().replace("2024-01-01T00:00:00Z", "2024-01-01 00:00:00").into();
+    lake.tamper("_delta_log/00000000000000000000.json", zoneless).await;
+    lake.write(rows, files_of(1)).await;
+    assert_eq!(
+        (lake.sql("OPTIMIZE t").await["files_added"].as_u64(), lake.matching("ts = '2024-01-01'").await),
+        (Some(2), 4)
+    );
+}

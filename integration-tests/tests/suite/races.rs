@@ -102,3 +102,19 @@ async fn many_appends_at_once_all_land(lake: Lake) {
     futures::future::try_join_all((1..13).map(|writer| Operation::Append.run(&lake, writer * 10))).await.unwrap();
     assert_eq!(lake.rows().await, sorted(lines(&events(0..130))));
 }
+
+#[tokio::test]
+async fn an_iceberg_version_that_was_cleaned_up_is_not_taken_for_free() {
+    let lake = prepared(Format::Iceberg).await;
+    let rival = lake.clone();
+    let script = Script::with_rival(Moment::Committing, async move {
+        for first_id in [30, 40] {
+            Operation::Append.run(&rival, first_id).await.unwrap();
+        }
+        rival
+            .storage
+            .discard((1..=3).map(|version| rival.storage.child(&format!("metadata/v{version}.metadata.json"))))
+            .await;
+    });
+    assert_fails(Operation::Append.run(&script.on(&lake), 50).await, ErrorKind::CommitUnknown, "removed old metadata");
+}

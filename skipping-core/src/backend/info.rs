@@ -75,6 +75,7 @@ impl TableInfo {
     /// Whether files that were written for this version are right for another.
     pub(crate) fn has_layout_of(&self, other: &Self) -> bool {
         self.schema == other.schema
+            && self.storage.root() == other.storage.root()
             && self.spec == other.spec
             && self.partition_fields(self.spec) == other.partition_fields(other.spec)
             && self.lineage == other.lineage

@@ -104,8 +104,7 @@ pub(crate) fn append(
     let change_for = |newest: &dyn Backend| {
         created = newest.info().id.is_none();
         if !newest.info().has_layout_of(info) {
-            let message =
-                "the table's schema or partitioning changed during the write; nothing was added, so run it again";
+            let message = "the table's schema, partitioning or location changed during the write; nothing was added, so run it again";
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         if info.id.is_none() {

@@ -66,7 +66,7 @@ impl Scan {
 
     pub(crate) async fn start(table: Arc<dyn Backend>, settings: Settings, options: ScanOptions) -> Result<Self> {
         let planner = table.clone();
-        let plan = Workers::run(&settings, move |workers| {
+        let plan = Workers::run(&settings, table.info(), move |workers| {
             let columns = output_columns(planner.info(), &options.columns)?;
             Plan::new(&*planner, workers, &options, columns)
         });
@@ -80,13 +80,13 @@ impl Scan {
             batches,
             finished: finished.clone(),
         };
-        let deliver = send.clone();
+        let (deliver, info) = (send.clone(), table.info().clone());
         let read = move |workers: &Workers| {
             let unwanted = |_| Error::new(ErrorKind::Cancelled, "the scan was dropped");
             plan.run(&*table, workers, &mut |batch| deliver.blocking_send(Ok(batch)).map_err(unwanted))
         };
         tokio::spawn(async move {
-            if let Err(error) = Workers::run(&settings, read).await {
+            if let Err(error) = Workers::run(&settings, &info, read).await {
                 drop(send.send(Err(error)).await);
             }
             finished.get_or_init(|| ());

@@ -7,7 +7,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray, new_null_array,
 };
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field as ArrowField, Fields, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Decimal128Type, Field as ArrowField, Fields, SchemaRef, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::Calendar;
@@ -115,7 +115,16 @@ impl Origin<'_> {
         let strictly = |array: &dyn Array, to: &DataType| {
             cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
         };
+        let array = &match array.data_type() {
+            DataType::Dictionary(_, values) => strictly(array, values)?,
+            DataType::RunEndEncoded(_, values) => strictly(array, values.data_type())?,
+            _ => array.clone(),
+        };
         let converted = strictly(array, &ty.to_arrow())?;
+        // Arrow does not hold decimals to their precision, but Parquet stores only that many digits.
+        if let (Self::Input, Type::Decimal { precision, .. }) = (self, ty) {
+            converted.as_primitive::<Decimal128Type>().validate_decimal_precision(*precision)?;
+        }
         match (self, array.data_type()) {
             (Self::Stored { calendar, .. }, _) => calendar.rebase(converted),
             (
@@ -238,7 +247,10 @@ fn plan_members(columns: &Fields, fields: &[Field], origin: &Origin, top_level: 
         let name = columns[extra].name();
         let why = match crate::Schema::new(fields.to_vec()).find(std::slice::from_ref(name)) {
             Ok(_) => format!("two columns are named `{name}`; rename one"),
-            Err(unknown) => format!("{unknown}. Leave it out, or add it to the table first"),
+            Err(_) if name.starts_with("__index_level_") => {
+                format!("`{name}` is pandas' index; save the data with index=False")
+            }
+            Err(unknown) => format!("{unknown}. Leave it out, or add it to the table with another engine"),
         };
         return Err(mismatch(why));
     }

@@ -8,9 +8,10 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 
+use super::batch_bytes;
 use super::layout::Layout;
 use crate::stats::ColumnCollector;
-use crate::workers::Workers;
+use crate::workers::{COLUMN_MEMORY, Workers};
 use crate::{Error, FileStats, Result};
 
 pub(super) struct Encoder<'a> {
@@ -18,6 +19,10 @@ pub(super) struct Encoder<'a> {
     file: SerializedFileWriter<Vec<u8>>,
     factory: ArrowRowGroupWriterFactory,
     columns: Vec<TopColumn<'a>>,
+    /// With very many columns, their encoders together outweigh the rows. The rows then wait here, and
+    /// each column is encoded and closed in one go.
+    backlog: Option<Vec<RecordBatch>>,
+    backlog_bytes: usize,
     /// The rows of the row group in progress.
     pub(super) pending_rows: usize,
 }
@@ -59,23 +64,35 @@ impl<'a> Encoder<'a> {
             let place = columns.iter().position(|top| *top.field.name() == column.path[0]).unwrap_or(0);
             columns[place].collectors.push(ColumnCollector::new(id, column, detail));
         }
-        Ok(Self { workers, file, factory, columns, pending_rows: 0 })
+        let backlog = (layout.descriptor.num_columns() * COLUMN_MEMORY > workers.thread_memory() / 3).then(Vec::new);
+        Ok(Self { workers, file, factory, columns, backlog, backlog_bytes: 0, pending_rows: 0 })
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        if self.pending_rows == 0 {
+        self.pending_rows += batch.num_rows();
+        if let Some(backlog) = &mut self.backlog {
+            self.backlog_bytes += batch_bytes(batch);
+            backlog.push(batch.clone());
+            return Ok(());
+        }
+        self.open_writers()?;
+        self.workers.each_mut(&mut self.columns, |column| column.write(batch))
+    }
+
+    fn open_writers(&mut self) -> Result<()> {
+        if self.columns.iter().all(|column| column.writers.is_empty()) {
             let mut writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?.into_iter();
             for column in &mut self.columns {
                 column.writers = writers.by_ref().take(column.leaf_count).collect();
             }
         }
-        self.pending_rows += batch.num_rows();
-        self.workers.each_mut(&mut self.columns, |column| column.write(batch))
+        Ok(())
     }
 
     /// The memory that the row group in progress takes.
     pub(super) fn pending_memory(&self) -> usize {
-        self.columns.iter().flat_map(|column| &column.writers).map(ArrowColumnWriter::memory_size).sum()
+        self.backlog_bytes
+            + self.columns.iter().flat_map(|column| &column.writers).map(ArrowColumnWriter::memory_size).sum::<usize>()
     }
 
     /// The bytes of the finished row groups.
@@ -86,7 +103,12 @@ impl<'a> Encoder<'a> {
     /// Ends the row group in progress, and gives the bytes that are ready to store.
     pub(super) fn end_row_group(&mut self) -> Result<Bytes> {
         if std::mem::take(&mut self.pending_rows) > 0 {
-            self.workers.each_mut(&mut self.columns, TopColumn::close)?;
+            let backlog = self.backlog.as_mut().map(std::mem::take).unwrap_or_default();
+            self.backlog_bytes = 0;
+            self.open_writers()?;
+            self.workers.each_mut(&mut self.columns, |column| {
+                backlog.iter().try_for_each(|batch| column.write(batch)).and_then(|()| column.close())
+            })?;
             let mut group = self.file.next_row_group()?;
             for chunk in self.columns.iter_mut().flat_map(|column| column.chunks.drain(..)) {
                 chunk.append_to_row_group(&mut group)?;

@@ -195,7 +195,8 @@ pub(crate) fn batch_rows(group: &RowGroupMetaData, leaves: impl Iterator<Item = 
 }
 
 /// Prepares a footer for reading. INT96 is read in microseconds, since nanoseconds overflow outside
-/// the years 1677 to 2262, and as an instant, which is what its writers mean.
+/// the years 1677 to 2262, and as an instant, which is what its writers mean. Categoricals are read
+/// as their values, since each row group has a dictionary of its own.
 pub(crate) fn reader_metadata(metadata: ParquetMetaData, keep_arrow_types: bool) -> Result<ArrowReaderMetadata> {
     fn adjusted(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
         let data_type = match field.data_type() {
@@ -203,8 +204,11 @@ pub(crate) fn reader_metadata(metadata: ParquetMetaData, keep_arrow_types: bool)
                 DataType::Struct(members.iter().map(|member| adjusted(member, is_int96)).collect())
             }
             DataType::List(element) => DataType::List(adjusted(element, is_int96)),
+            DataType::LargeList(element) => DataType::LargeList(adjusted(element, is_int96)),
+            DataType::FixedSizeList(element, length) => DataType::FixedSizeList(adjusted(element, is_int96), *length),
             DataType::Map(entries, sorted) => DataType::Map(adjusted(entries, is_int96), *sorted),
             _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            DataType::Dictionary(_, values) => (**values).clone(),
             other => other.clone(),
         };
         Arc::new(ArrowField::clone(field).with_data_type(data_type))
@@ -215,11 +219,11 @@ pub(crate) fn reader_metadata(metadata: ParquetMetaData, keep_arrow_types: bool)
     let has_int96 = is_int96().any(|is_int96| is_int96);
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(has_int96 || !keep_arrow_types);
     let plain = ArrowReaderMetadata::try_new(metadata.clone(), options)?;
-    if !has_int96 {
-        return Ok(plain);
-    }
     let mut flags = is_int96();
     let fields: Vec<_> = plain.schema().fields().iter().map(|field| adjusted(field, &mut flags)).collect();
+    if fields[..] == plain.schema().fields()[..] {
+        return Ok(plain);
+    }
     Ok(ArrowReaderMetadata::try_new(
         metadata.clone(),
         ArrowReaderOptions::new().with_schema(Arc::new(ArrowSchema::new(fields))),

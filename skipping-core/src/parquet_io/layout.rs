@@ -10,6 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{Compression, LogicalType, ZstdLevel};
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type as ParquetType, TypePtr};
 
@@ -69,6 +70,8 @@ impl<'a> Layout<'a> {
         let mut settings = WriterProperties::builder()
             .set_created_by(format!("{WRITER}{} (build parquet-rs)", env!("CARGO_PKG_VERSION")))
             .set_compression(compression)
+            // Spark 3 refuses dates before 1582 and times before 1900 unless this key says that the file is on the proleptic calendar.
+            .set_key_value_metadata(Some(vec![KeyValue::new("org.apache.spark.version".into(), "3.5.0".to_owned())]))
             .set_data_page_row_count_limit(PAGE_ROWS)
             .set_write_batch_size(PAGE_ROWS.min(first.num_rows().next_power_of_two()).clamp(1, 1024));
         let sample = first.slice(0, first.num_rows().min(DISTINCT_SAMPLE_ROWS));

@@ -97,7 +97,7 @@ impl Binder<'_> {
         match ast {
             Ast::Identifier(name) => self.column(std::slice::from_ref(name)),
             Ast::CompoundIdentifier(names) => self.column(names),
-            Ast::Value(value) => constant(&value.value),
+            Ast::Value(value) => self.require_unambiguous(value).and_then(|()| constant(&value.value)),
             Ast::TypedString(typed) => self.cast(constant(&typed.value.value)?, &typed.data_type, false),
             Ast::Cast { kind, expr, data_type, .. } => {
                 let operand = self.bind(expr)?;
@@ -112,6 +112,10 @@ impl Binder<'_> {
                 self.arithmetic(operator, left, right)
             }
             Ast::Function(function) => self.function(function),
+            // Unlike the function `second`, this would keep the fraction.
+            Ast::Extract { field: ast::DateTimeField::Second | ast::DateTimeField::Seconds, .. } => {
+                Err(unknown_function("extract(SECOND …)"))
+            }
             Ast::Extract { field, expr, .. } => self.call(&field.to_string().to_lowercase(), [&**expr]),
             Ast::Case { operand, conditions, else_result, .. } => {
                 let operand = operand.as_ref().map(|operand| self.bind(operand)).transpose()?;
@@ -186,6 +190,19 @@ impl Binder<'_> {
         Ok(Expr::coalesce(vec![equal, Expr::and(vec![left.expr.null_test(), right.expr.null_test()])]))
     }
 
+    /// Here `"text"` is a string, but in most dialects it is a column, and would silently match nothing.
+    fn require_unambiguous(&self, constant: &ast::ValueWithSpan) -> Result<()> {
+        let (ast::Value::SingleQuotedString(text), start) = (&constant.value, constant.span.start) else {
+            return Ok(());
+        };
+        let first_character =
+            || self.text.lines().nth((start.line as usize).checked_sub(1)?)?.chars().nth(start.column as usize - 1);
+        if self.schema.has_name(text) && first_character() == Some('"') {
+            return Err(Error::invalid(format!("\"{text}\" could be the column or text; write `{text}` or '{text}'")));
+        }
+        Ok(())
+    }
+
     fn column(&mut self, names: &[ast::Ident]) -> Result<Typed> {
         match (self.schema.find(&names.iter().map(|name| name.value.clone()).collect::<Vec<_>>()), names) {
             (Ok(id), _) => Ok(match &self.schema[id].field.ty {
@@ -195,6 +212,9 @@ impl Binder<'_> {
             // `current_date` and its like need no brackets.
             (Err(error), [name]) if name.quote_style.is_none() && name.value.to_lowercase().starts_with("current_") => {
                 call(&name.value.to_lowercase(), &[], self.now).map_err(|_| error)
+            }
+            (Err(error), [name]) if name.quote_style.is_none() && !error.to_string().ends_with('?') => {
+                Err(error.hint("text needs 'single quotes'"))
             }
             (Err(error), _) => Err(error),
         }

@@ -228,6 +228,11 @@ fn cast(value: &Value, from: &Type, to: &Type) -> Option<Value> {
         (Value::Bytes(bytes), Type::String) if *from != Type::Uuid => {
             Value::Text(String::from_utf8_lossy(bytes).into())
         }
+        // Java's form for very large and very small numbers.
+        (Value::Float(number), Type::String) if number.is_normal() && !(1e-3..1e7).contains(&number.abs()) => {
+            let text = if *from == Type::Float { format!("{:E}", *number as f32) } else { format!("{number:E}") };
+            Value::Text(if text.contains('.') { text } else { text.replace('E', ".0E") })
+        }
         (_, Type::String) => Value::Text(value.to_text(from)?),
         (Value::Bool(value), _) => cast(&Value::Int(i128::from(*value)), &Type::Int, to)?,
         (Value::Int(value), Type::Boolean) => Value::Bool(*value != 0),

@@ -122,6 +122,8 @@ fn constants_fold_as_spark_evaluates_them() {
         "substring('hello', -3, 2) = 'll' AND right('hello', 9) = 'hello' AND right('hello', 0) = ''",
         "DATE '2024-01-31' + INTERVAL 1 MONTH = '2024-02-29' AND DATE '2024-03-01' - 1 = '2024-02-29'",
         "TIMESTAMP '2024-01-01 01:00+01:00' = DATE '2024-01-01' AND extract(YEAR FROM now()) = 2024",
+        r"'\143' = 'c' AND CAST(1e10 AS STRING) = '1.0E10' AND CAST(-2.5e-4 AS STRING) = '-2.5E-4'",
+        "NOT (true IS DISTINCT FROM false AND false) AND (1 IS NOT DISTINCT FROM 2 OR true)",
         "NULL <=> NULL AND (NULL AND false) IS FALSE AND (NULL OR false) IS NULL",
     ] {
         assert_eq!(verdict(truth, ""), Verdict::All, "{truth}");
@@ -169,6 +171,8 @@ fn mistakes_are_pointed_at() {
         message("d = '01/02/2024'")
             .starts_with("'01/02/2024' is not a valid date; write it as '2024-01-31'\n  at line 1, column 5")
     );
+    assert!(message("\"S\" = 'a'").contains("write `S` or 'S'"));
+    assert!(message("s = click").contains("text needs 'single quotes'"));
     assert!(message("s = 5").starts_with("cannot compare string with int"));
     assert!(message("n + 1").starts_with("expected a condition, found bigint"));
     assert!(

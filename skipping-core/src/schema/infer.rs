@@ -42,7 +42,11 @@ fn field_type(field: &ArrowField) -> Result<Type> {
             }
             other => Err(no_such_type(other)),
         },
-        other => leaf_type(other).filter(|ty| *ty != Type::Void).ok_or_else(|| no_such_type(other)),
+        DataType::Null => Err(Error::new(
+            ErrorKind::InvalidData,
+            "it has no values to take a type from; cast it to one, such as string, or start with a file that has some",
+        )),
+        other => leaf_type(other).ok_or_else(|| no_such_type(other)),
     }
 }
 

@@ -118,14 +118,22 @@ impl Schema {
         }
     }
 
+    /// Whether a top-level column has this name, in any letter case.
+    pub(crate) fn has_name(&self, name: &str) -> bool {
+        self.by_lowercase_path.contains_key(&[name.to_lowercase()][..])
+    }
+
     fn suggestion(&self, path: &[String]) -> String {
         let wanted = path.join(".").to_lowercase();
         let likeness = |column: &Column| {
             let names = [column.path.join("."), column.field.name.clone()];
-            names.map(|name| strsim::jaro_winkler(&name.to_lowercase(), &wanted)).into_iter().fold(0.0, f64::max)
+            names
+                .map(|name| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &wanted))
+                .into_iter()
+                .fold(0.0, f64::max)
         };
         match self.columns.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-            Some(nearest) if likeness(nearest) >= 0.7 => format!("did you mean {nearest}?"),
+            Some(nearest) if likeness(nearest) >= 0.5 => format!("did you mean {nearest}?"),
             _ => {
                 let names: Vec<String> = self.leaves().take(20).map(|(_, column)| column.to_string()).collect();
                 let more = if self.leaves().nth(20).is_some() { ", …" } else { "" };

@@ -82,7 +82,8 @@ impl Field {
 
     /// The field as users see it.
     pub fn to_arrow(&self) -> ArrowField {
-        ArrowField::new(&self.name, self.ty.to_arrow(), self.nullable)
+        let uuid = (self.ty == Type::Uuid).then(|| ("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned()));
+        ArrowField::new(&self.name, self.ty.to_arrow(), self.nullable).with_metadata(HashMap::from_iter(uuid))
     }
 
     /// The field as data files hold it.

@@ -115,6 +115,9 @@ impl Cursor<'_> {
         let is_quoted =
             matches!(self.rest.get(2).map(|token| &token.token), Some(Token::Word(word)) if word.quote_style.is_some());
         let parts = self.name("a table name, or a path in quotes")?;
+        if self.rest.first().is_some_and(|next| matches!(next.token, Token::Minus | Token::Div | Token::Colon)) {
+            return self.expected("`backticks` around this name, or 'quotes' around this path");
+        }
         Ok(match parts.as_slice() {
             [format, path] if is_quoted && ["delta", "iceberg"].contains(&format.to_lowercase().as_str()) => {
                 TableName::Path { format: Some(format.to_lowercase()), path: path.clone() }

@@ -99,6 +99,22 @@ impl Dialect for Databricks {
         true
     }
 
+    /// The parser's own `IS DISTINCT FROM` takes a following AND or OR into its right side.
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &ast::Expr,
+        precedence: u8,
+    ) -> Option<Result<ast::Expr, ParserError>> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            ast::Expr::IsDistinctFrom
+        } else {
+            parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]).then_some(ast::Expr::IsNotDistinctFrom)?
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| test(Box::new(left.clone()), Box::new(right))))
+    }
+
     /// Otherwise a failed parse is retried with the keyword as a name, at every level of nesting.
     fn is_reserved_for_identifier(&self, _: Keyword) -> bool {
         true
@@ -159,13 +175,17 @@ fn unescape(quoted: &str, quote: char) -> String {
     text
 }
 
-/// Reads `u00e9`, `U0001F600` or a surrogate pair, and gives the text after it.
+/// Reads `101`, `u00e9`, `U0001F600` or a surrogate pair, and gives the text after it.
 fn code_point(text: &str) -> Option<(char, &str)> {
     fn hex<'a>(text: &'a str, marker: &str, length: usize) -> Option<(u32, &'a str)> {
         let (digits, rest) = text.strip_prefix(marker)?.split_at_checked(length)?;
         Some((u32::from_str_radix(digits, 16).ok()?, rest))
     }
-    let (code, rest) = hex(text, "u", 4).or_else(|| hex(text, "U", 8))?;
+    let octal = || {
+        let (digits, rest) = text.split_at_checked(3).filter(|_| text.starts_with(['0', '1']))?;
+        Some((u32::from_str_radix(digits, 8).ok()?, rest))
+    };
+    let (code, rest) = hex(text, "u", 4).or_else(|| hex(text, "U", 8)).or_else(octal)?;
     char::from_u32(code).map(|character| (character, rest)).or_else(|| {
         let (low, rest) = hex(rest, "\\u", 4)?;
         Some((char::decode_utf16([code as u16, low as u16]).next()?.ok()?, rest))
@@ -254,6 +274,7 @@ fn syntax_error(text: &str, end: Location, error: ParserError) -> Error {
         Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
     });
     let (message, place) = located.unwrap_or((&message, end));
+    let message = if message.starts_with("No infix parser") { "this operator is not supported" } else { message };
     let message = message.replacen("Expected:", "expected", 1).replacen("found: EOF", "found the end", 1);
     point_at(text, place, Error::invalid(message.replacen("found:", "found", 1)))
 }

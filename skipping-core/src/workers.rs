@@ -22,6 +22,9 @@ pub(crate) struct Workers {
     pub(crate) settings: Settings,
     pub(crate) runtime: Handle,
     pool: rayon::ThreadPool,
+    /// What the threads' decoders leave of the memory limit.
+    memory: u64,
+
     /// Set when the future that awaits the operation is dropped.
     abandoned: Cancellation,
 }
@@ -47,15 +50,18 @@ impl Workers {
                 Settings::MIN_MEMORY >> 20
             )));
         }
-        let thread_memory = MIN_THREAD_MEMORY + (table.schema.columns().len() * COLUMN_MEMORY) as u64;
-        let threads = ((settings.memory_limit / thread_memory) as usize).clamp(1, settings.threads.get());
+        let decoders = (table.schema.columns().len() * COLUMN_MEMORY) as u64;
+        let threads =
+            ((settings.memory_limit / (MIN_THREAD_MEMORY + decoders)) as usize).clamp(1, settings.threads.get());
+        let memory = settings.memory_limit.saturating_sub(threads as u64 * decoders).max(settings.memory_limit / 2);
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .stack_size(8 << 20)
             .build()
             .map_err(Error::internal)?;
         let guard = CancelOnDrop(Cancellation::default());
-        let workers = Self { settings: settings.clone(), runtime: Handle::current(), pool, abandoned: guard.0.clone() };
+        let workers =
+            Self { settings: settings.clone(), runtime: Handle::current(), pool, memory, abandoned: guard.0.clone() };
         tokio::task::spawn_blocking(move || operation(&workers)).await?
     }
 
@@ -81,17 +87,21 @@ impl Workers {
 
     /// The memory for rows that wait in cells.
     pub(crate) fn cell_memory(&self) -> usize {
-        (self.settings.memory_limit as f64 * 0.3) as usize
+        (self.memory as f64 * 0.3) as usize
     }
 
     /// The memory for the rows that one thread works on. What these two shares leave is for
     /// metadata, the allocator and the program itself.
     pub(crate) fn thread_memory(&self) -> usize {
-        (self.settings.memory_limit as f64 * 0.4) as usize / self.threads()
+        (self.memory as f64 * 0.4) as usize / self.threads()
     }
 
     pub(crate) fn batch_bytes(&self) -> usize {
         (self.thread_memory() / 16).min(4 << 20)
+    }
+
+    pub(crate) fn on_pool<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.pool.install(work)
     }
 
     /// Runs `work` on every item of a slice, on whichever threads are idle.

@@ -1,5 +1,7 @@
 //! One Parquet file in the making. Columns are encoded, and their statistics collected, in parallel.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field as ArrowField, Float32Type, Float64Type};
 use bytes::Bytes;
@@ -7,6 +9,7 @@ use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRow
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::Type as ParquetType;
 
 use super::batch_bytes;
 use super::layout::Layout;
@@ -17,7 +20,6 @@ use crate::{Error, FileStats, Result};
 pub(super) struct Encoder<'a> {
     workers: &'a Workers,
     file: SerializedFileWriter<Vec<u8>>,
-    factory: ArrowRowGroupWriterFactory,
     columns: Vec<TopColumn<'a>>,
     /// With very many columns, their encoders together outweigh the rows. The rows then wait here, and
     /// each column is encoded and closed in one go.
@@ -30,7 +32,9 @@ pub(super) struct Encoder<'a> {
 /// A top-level field with its leaves.
 struct TopColumn<'a> {
     field: &'a ArrowField,
-    leaf_count: usize,
+    /// A column has a factory of its own, so that its encoders exist only while it has rows to encode.
+    factory: ArrowRowGroupWriterFactory,
+
     writers: Vec<ArrowColumnWriter>,
     chunks: Vec<ArrowColumnChunk>,
     collectors: Vec<ColumnCollector<'a>>,
@@ -40,24 +44,22 @@ struct TopColumn<'a> {
 impl<'a> Encoder<'a> {
     /// An encoder for a file that will start with the rows `first`.
     pub(super) fn new(layout: &'a Layout, workers: &'a Workers, first: &RecordBatch) -> Result<Self> {
-        let file = SerializedFileWriter::new(
-            Vec::new(),
-            layout.descriptor.root_schema_ptr(),
-            layout.properties(first)?.into(),
-        )?;
-        let factory = ArrowRowGroupWriterFactory::new(&file, layout.stored_schema.clone());
-        let top = |field| TopColumn {
-            field,
-            leaf_count: 0,
-            writers: Vec::new(),
-            chunks: Vec::new(),
-            collectors: Vec::new(),
-            has_nan: false,
+        let (root, properties) = (layout.descriptor.root_schema_ptr(), Arc::new(layout.properties(first)?));
+        let top = |(place, field): (usize, _)| {
+            let alone =
+                ParquetType::group_type_builder(root.name()).with_fields(vec![root.get_fields()[place].clone()]);
+            let file = SerializedFileWriter::new(std::io::sink(), alone.build()?.into(), properties.clone())?;
+            Ok(TopColumn {
+                field,
+                factory: ArrowRowGroupWriterFactory::new(&file, layout.stored_schema.project(&[place])?.into()),
+                writers: Vec::new(),
+                chunks: Vec::new(),
+                collectors: Vec::new(),
+                has_nan: false,
+            })
         };
-        let mut columns: Vec<_> = layout.fields.iter().map(top).collect();
-        for leaf in 0..layout.descriptor.num_columns() {
-            columns[layout.descriptor.get_column_root_idx(leaf)].leaf_count += 1;
-        }
+        let mut columns = layout.fields.iter().enumerate().map(top).collect::<Result<Vec<_>>>()?;
+        let file = SerializedFileWriter::new(Vec::new(), root, properties)?;
         for (id, detail) in layout.table.selection.collected() {
             let column = &layout.table.schema[id];
             // A column that is not stored, being void, is counted along with the first.
@@ -65,7 +67,7 @@ impl<'a> Encoder<'a> {
             columns[place].collectors.push(ColumnCollector::new(id, column, detail));
         }
         let backlog = (layout.descriptor.num_columns() * COLUMN_MEMORY > workers.thread_memory() / 3).then(Vec::new);
-        Ok(Self { workers, file, factory, columns, backlog, backlog_bytes: 0, pending_rows: 0 })
+        Ok(Self { workers, file, columns, backlog, backlog_bytes: 0, pending_rows: 0 })
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -75,18 +77,7 @@ impl<'a> Encoder<'a> {
             backlog.push(batch.clone());
             return Ok(());
         }
-        self.open_writers()?;
         self.workers.each_mut(&mut self.columns, |column| column.write(batch))
-    }
-
-    fn open_writers(&mut self) -> Result<()> {
-        if self.columns.iter().all(|column| column.writers.is_empty()) {
-            let mut writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?.into_iter();
-            for column in &mut self.columns {
-                column.writers = writers.by_ref().take(column.leaf_count).collect();
-            }
-        }
-        Ok(())
     }
 
     /// The memory that the row group in progress takes.
@@ -105,7 +96,6 @@ impl<'a> Encoder<'a> {
         if std::mem::take(&mut self.pending_rows) > 0 {
             let backlog = self.backlog.as_mut().map(std::mem::take).unwrap_or_default();
             self.backlog_bytes = 0;
-            self.open_writers()?;
             self.workers.each_mut(&mut self.columns, |column| {
                 backlog.iter().try_for_each(|batch| column.write(batch)).and_then(|()| column.close())
             })?;
@@ -129,6 +119,10 @@ impl<'a> Encoder<'a> {
 
 impl TopColumn<'_> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        if self.writers.is_empty() {
+            // The row group's number matters only to encryption.
+            self.writers = self.factory.create_column_writers(0)?;
+        }
         let array =
             batch.column_by_name(self.field.name()).ok_or_else(|| Error::internal("a batch lacks a stored column"))?;
         for (writer, leaf) in self

@@ -32,7 +32,8 @@ pub(super) fn cluster(rewriter: &Rewriter, group: &Group, share: Share) -> Resul
     if rows == 0 {
         return Ok((0, Vec::new()));
     }
-    let (shape, memory) = clustering.shape(rows)?;
+    // On a pool thread, whose allocator then reuses the trial's memory for the real work.
+    let (shape, memory) = workers.on_pool(|| clustering.shape(rows))?;
     let tree = SplitTree::build(sample, shape)?;
     // Rows that do not all fit are all spilled: the page cache then has the memory, and can give it back.
     let cells = Cells::new(

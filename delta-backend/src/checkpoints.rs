@@ -19,6 +19,7 @@ use skipping_core::{Error, Storage};
 use tokio::runtime::Handle;
 use url::Url;
 
+use crate::kernel_storage::KernelStorage;
 use crate::log::location;
 use crate::schema;
 
@@ -39,7 +40,8 @@ impl Engine for CheckpointEngine {
     }
 
     fn storage_handler(&self) -> Arc<dyn StorageHandler> {
-        self.inner.storage_handler()
+        let Self { inner, storage, runtime } = self.clone();
+        Arc::new(KernelStorage { inner: inner.storage_handler(), storage, runtime })
     }
 
     fn json_handler(&self) -> Arc<dyn JsonHandler> {

@@ -16,6 +16,7 @@
 mod actions;
 mod checkpoints;
 mod commit;
+mod kernel_storage;
 mod log;
 mod partition;
 mod protocol;

@@ -64,7 +64,8 @@ def literal(value):
 
 def predicates(folder, columns):
     for name in columns:
-        values = pc.unique(lakeskip.scan(folder, "--columns", name).column(0).drop_null()).sort()
+        column = lakeskip.scan(folder, "--columns", name).column(0)
+        values = pc.unique(column.cast(getattr(column.type, "storage_type", column.type)).drop_null()).sort()
         yield f"{name} IS NULL"
         for place in {0, len(values) // 2, len(values) - 1} if len(values) else []:
             value = values[place]

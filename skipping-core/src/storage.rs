@@ -21,6 +21,7 @@ use crate::{Error, ErrorKind, Properties, Result};
 
 /// How often a commit file is sent when the store neither takes nor shows it.
 const PUT_ATTEMPTS: usize = 3;
+const DELETE_ATTEMPTS: usize = 3;
 
 /// A table's folder in a store.
 #[derive(Clone)]
@@ -145,8 +146,15 @@ impl Storage {
 
     /// Removes files that nothing refers to. One that stays behind is only wasted space.
     pub async fn discard(&self, locations: impl IntoIterator<Item = String>) {
-        let paths: Vec<_> = locations.into_iter().filter_map(|location| self.path(&location).ok()).map(Ok).collect();
-        futures::StreamExt::count(self.store.delete_stream(Box::pin(futures::stream::iter(paths)))).await;
+        let paths: Vec<_> = locations.into_iter().filter_map(|location| self.path(&location).ok()).collect();
+        // S3 deletes by POST, which the client does not send again after a broken connection.
+        for _ in 0..DELETE_ATTEMPTS {
+            let deletes = self.store.delete_stream(Box::pin(futures::stream::iter(paths.clone().into_iter().map(Ok))));
+            let results: Vec<_> = futures::StreamExt::collect(deletes).await;
+            if results.iter().all(|result| matches!(result, Ok(_) | Err(object_store::Error::NotFound { .. }))) {
+                return;
+            }
+        }
     }
 
     /// Creates a commit file unless it exists. `content` must be unique to this commit: after any

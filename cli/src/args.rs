@@ -4,8 +4,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use skipping_core::{Progress, Settings, parse_size};
+use clap::{Args, Parser, Subcommand};
+use skipping_core::{Error, Progress, Properties, Settings, parse_size};
+
+use crate::tables::{Format, Tables};
 
 const ABOUT_TABLES: &str = "\
 A TABLE is a folder, file://… or s3://bucket/prefix, whose format is detected; an Iceberg
@@ -21,6 +23,7 @@ const SQL_EXAMPLES: &str = "\
 Statements:
   ALTER TABLE t SET TBLPROPERTIES ('delta.dataSkippingStatsColumns' = 'eventType, userId')
   ALTER TABLE t UNSET TBLPROPERTIES [IF EXISTS] ('key')
+  ALTER TABLE t {ENABLE | DISABLE} PREDICTIVE OPTIMIZATION
   SHOW TBLPROPERTIES t
   DESCRIBE {DETAIL | HISTORY} t
   ANALYZE TABLE t COMPUTE DELTA STATISTICS
@@ -100,18 +103,74 @@ pub(crate) enum Command {
         after_help = "Example:\n  lakeskip optimize events --where \"date >= '2025-01-01'\" --zorder-by eventType,userId"
     )]
     Optimize(OptimizeArgs),
+    /// Choose statistics columns and Z-order keys from a workload, and predict the gain
+    #[command(after_help = "Example:\n  lakeskip advise events --workload queries.sql")]
+    Advise {
+        #[command(flatten)]
+        table: ReadTable,
+        #[command(flatten)]
+        workload: WorkloadArgs,
+    },
+    /// Do what the advice says, where the gain outweighs the rewrite
+    #[command(
+        after_help = "Example:\n  lakeskip maintain s3://lake/warehouse --workload queries.sql --max-bytes 100GiB"
+    )]
+    Maintain {
+        /// Tables, or folders that hold tables
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+        #[command(flatten)]
+        workload: WorkloadArgs,
+        /// Show what would be done, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Rewrite at most this much over all tables, and leave the rest for the next run
+        #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+        max_bytes: Option<u64>,
+    },
+    /// Write an HTML page of the files' layout, their statistics and the advice
+    #[command(after_help = "Example:\n  lakeskip report events --where \"userId = 7\" --output events.html")]
+    Report(ReportArgs),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(lakeskip completions bash)")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Format {
-    Delta,
-    Iceberg,
+#[derive(Args)]
+pub(crate) struct WorkloadArgs {
+    /// SQL queries or predicates (- for standard input), or a query history in .csv or .json [default: the table's
+    /// record of reads]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) workload: Option<PathBuf>,
+    /// What the queries call the table [default: its own name, or its folder's]
+    #[arg(long, value_name = "NAME", requires = "workload")]
+    pub(crate) table_name: Option<String>,
+    /// The size of clustered files [default: the table's property, or one that suits its size]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub(crate) target_file_size: Option<u64>,
 }
 
-impl Format {
-    pub(crate) fn name(self) -> &'static str {
-        if self == Self::Delta { "delta" } else { "iceberg" }
-    }
+#[derive(Args)]
+pub(crate) struct ReportArgs {
+    #[command(flatten)]
+    pub(crate) table: ReadTable,
+    /// The HTML file to write
+    #[arg(long, short, value_name = "FILE")]
+    pub(crate) output: PathBuf,
+    #[command(flatten)]
+    pub(crate) filter: Where,
+    /// The two columns to draw [default: those of the predicate, then the keys]
+    #[arg(long, value_name = "A,B")]
+    pub(crate) keys: Vec<String>,
+    /// The version to show beside it [default: the one before the last clustering]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) compare_version: Option<i64>,
+    #[command(flatten)]
+    pub(crate) workload: WorkloadArgs,
 }
 
 #[derive(Args)]
@@ -192,7 +251,7 @@ pub(crate) struct OptimizeArgs {
     pub(crate) table: String,
     #[command(flatten)]
     pub(crate) filter: Where,
-    /// The columns to cluster by [default: only compact]
+    /// The columns to cluster by [default: the table's own keys, or only compact]
     #[arg(long, value_name = "A,B")]
     pub(crate) zorder_by: Vec<String>,
     /// Also rewrite the files that are already as asked
@@ -228,24 +287,39 @@ pub(crate) struct Common {
     spill_dir: Option<PathBuf>,
     /// The folder that holds tables named in SQL, or a catalog's warehouse [default: the current folder]
     #[arg(long, global = true, value_name = "DIR")]
-    pub(crate) warehouse: Option<String>,
+    warehouse: Option<String>,
     /// A setting of the store, such as aws_endpoint=…, besides the AWS_* variables; may be repeated
     #[arg(long, global = true, value_name = "KEY=VALUE")]
-    pub(crate) storage_option: Vec<String>,
+    storage_option: Vec<String>,
     /// An Iceberg catalog: sqlite:///FILE, or a REST catalog's http(s):// address
     #[arg(long, global = true, value_name = "URI")]
-    pub(crate) catalog: Option<String>,
+    catalog: Option<String>,
     /// The name of a SQL catalog, where its database holds several
     #[arg(long, global = true, value_name = "NAME")]
-    pub(crate) catalog_name: Option<String>,
+    catalog_name: Option<String>,
     /// A REST catalog's token, credential, scope, oauth2-server-uri, prefix or header.NAME; may be repeated.
     /// The first two may also come from LAKESKIP_CATALOG_TOKEN and LAKESKIP_CATALOG_CREDENTIAL
     #[arg(long, global = true, value_name = "KEY=VALUE")]
-    pub(crate) catalog_option: Vec<String>,
+    catalog_option: Vec<String>,
 }
 
 impl Common {
-    pub(crate) fn settings(&self, progress: Option<Arc<dyn Progress>>) -> Settings {
+    pub(crate) fn tables(&self, progress: Option<Arc<dyn Progress>>) -> Result<Tables, Error> {
+        let options = |flag: &str, texts: &[String]| -> Result<Properties, Error> {
+            let incomplete = |fix| Error::invalid(format!("a value of {flag} is incomplete; {fix}"));
+            texts.iter().map(|text| pair(text).map_err(incomplete)).collect()
+        };
+        Ok(Tables {
+            warehouse: self.warehouse.clone(),
+            storage_options: options("--storage-option", &self.storage_option)?,
+            catalog: self.catalog.clone(),
+            catalog_name: self.catalog_name.clone(),
+            catalog_options: options("--catalog-option", &self.catalog_option)?,
+            settings: self.settings(progress),
+        })
+    }
+
+    fn settings(&self, progress: Option<Arc<dyn Progress>>) -> Settings {
         let defaults = Settings::default();
         Settings {
             threads: self.threads.unwrap_or(defaults.threads),
@@ -258,6 +332,6 @@ impl Common {
 }
 
 /// The message leaves the text out, since it may be a secret.
-pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
+fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
 }

@@ -2,29 +2,30 @@
 
 use std::path::Path;
 
+use clap::CommandFactory;
 use indicatif::HumanBytes;
 use serde_json::json;
 use skipping_core::sql::{Action, parse_statements, split_names};
 use skipping_core::*;
 
-use crate::args::{Command, Common, OptimizeArgs, ReadTable, ScanArgs, Where, WriteArgs};
+use crate::args::*;
 use crate::reports::{self, counted};
 use crate::rows::{self, FileKind};
 use crate::screen::{Screen, printable};
 use crate::tables::Tables;
+use crate::{advice, page, upkeep};
 
 /// Gives false if the command ran and found the table at fault.
-pub(crate) async fn run(command: Command, common: &Common, settings: Settings, screen: &Screen) -> Result<bool> {
-    let tables = Tables { common, settings };
+pub(crate) async fn run(command: Command, tables: &Tables, screen: &Screen) -> Result<bool> {
     let read = async |ReadTable { table, at_version }| tables.open(&table, at_version).await;
     let execute = async |table: &str, action| {
         screen.result(&tables.open(table, None).await?.execute(action).await?, reports::report)
     };
     match command {
-        Command::Demo { dir, format } => crate::demo::run(dir, format, &tables, screen).await?,
-        Command::Write(args) => write(args, &tables, screen).await?,
+        Command::Demo { dir, format } => crate::demo::run(dir, format, tables, screen).await?,
+        Command::Write(args) => write(args, tables, screen).await?,
         Command::Sql { statements, file } => {
-            sql(&file.map_or(Ok(statements.unwrap_or_default()), |file| read_text(&file))?, &tables, screen).await?
+            sql(&file.map_or(Ok(statements.unwrap_or_default()), |file| read_text(&file))?, tables, screen).await?
         }
         Command::Files { table, filter } => {
             let report = read(table).await?.files(predicate(filter)?.as_deref()).await?;
@@ -33,7 +34,7 @@ pub(crate) async fn run(command: Command, common: &Common, settings: Settings, s
             })?;
             screen.note(&reports::files_summary(&report));
         }
-        Command::Scan(args) => scan(args, &tables, screen).await?,
+        Command::Scan(args) => scan(args, tables, screen).await?,
         Command::Explain { table, predicate } => {
             screen.result(&read(table).await?.explain(&predicate).await?, reports::explanation)?
         }
@@ -47,10 +48,24 @@ pub(crate) async fn run(command: Command, common: &Common, settings: Settings, s
             return if report.faults.is_empty() { printed.map(|()| true) } else { Ok(false) };
         }
         Command::Optimize(args) => execute(&args.table.clone(), Action::Optimize(optimize_options(args)?)).await?,
+        Command::Advise { table, workload } => {
+            screen.result(&read(table).await?.advise(advise_options(workload)?).await?, advice::advice)?
+        }
+        Command::Maintain { tables: arguments, workload, dry_run, max_bytes } => {
+            let options = MaintainOptions { advise: advise_options(workload)?, dry_run, max_bytes };
+            return upkeep::run(&arguments, options, tables, screen).await;
+        }
+        Command::Report(args) => report(args, tables, screen).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "lakeskip", &mut script);
+            screen.write(&String::from_utf8_lossy(&script))?
+        }
     }
     Ok(true)
 }
 
+/// A UTF-8 file, or standard input for `-`.
 fn read_text(path: &Path) -> Result<String> {
     let text =
         if path == Path::new("-") { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
@@ -74,7 +89,7 @@ fn names(flag: &str, lists: &[String]) -> Result<Vec<String>> {
     Ok(lists.iter().flat_map(|list| split_names(list)).collect())
 }
 
-async fn write(args: WriteArgs, tables: &Tables<'_>, screen: &Screen) -> Result<()> {
+async fn write(args: WriteArgs, tables: &Tables, screen: &Screen) -> Result<()> {
     let options = WriteOptions {
         partition_by: names("--partition-by", &args.partition_by)?,
         properties: args.property.into_iter().collect(),
@@ -88,26 +103,15 @@ async fn write(args: WriteArgs, tables: &Tables<'_>, screen: &Screen) -> Result<
     )
 }
 
-/// Stops at the first statement that fails. With `--json`, several give `{"results": […]}`.
-async fn sql(text: &str, tables: &Tables<'_>, screen: &Screen) -> Result<()> {
-    let (statements, mut results) = (parse_statements(text)?, Vec::new());
-    let count = statements.len();
-    for (statement, number) in statements.into_iter().zip(1..) {
-        let report = async { tables.open_named(&statement.table).await?.execute(statement.action).await };
-        let report = report.await.map_err(|error| {
-            if count == 1 { error } else { error.context(format!("statement {number} of {count}")) }
-        })?;
-        // The statements that remain must run even if nobody reads on.
-        if !screen.json {
-            screen.print(&reports::report(&report)).or_else(|error| screen.forgive_departure(error))?;
-        }
-        results.push(report);
-    }
+/// With `--json`, several statements give `{"results": […]}`.
+async fn sql(text: &str, tables: &Tables, screen: &Screen) -> Result<()> {
+    let print = |report: &Report| screen.print_step(&reports::report(report));
+    let results = tables.execute(parse_statements(text)?, print).await?;
     let value = if let [only] = results.as_slice() { json!(only) } else { json!({ "results": results }) };
     screen.result(&value, |_| String::new())
 }
 
-async fn scan(args: ScanArgs, tables: &Tables<'_>, screen: &Screen) -> Result<()> {
+async fn scan(args: ScanArgs, tables: &Tables, screen: &Screen) -> Result<()> {
     let output = args.output.map(|path| FileKind::of(&path).map(|kind| (path, kind))).transpose()?;
     let options = ScanOptions {
         filter: predicate(args.filter)?,
@@ -153,4 +157,33 @@ fn optimize_options(args: OptimizeArgs) -> Result<OptimizeOptions> {
         max_bytes: args.max_bytes,
         ..OptimizeOptions::default()
     })
+}
+
+/// SQL text, or an exported query history if the file's name says so.
+pub fn read_workload(file: &Path) -> Result<Workload> {
+    let parse = match file.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("csv" | "tsv") => Workload::parse_csv,
+        Some("json" | "jsonl" | "ndjson") => Workload::parse_json,
+        _ => Workload::parse,
+    };
+    parse(&read_text(file)?).map_err(|error| error.context(format!("cannot read {}", file.display())))
+}
+
+fn advise_options(WorkloadArgs { workload, table_name, target_file_size }: WorkloadArgs) -> Result<AdviseOptions> {
+    let workload = workload.as_deref().map(read_workload).transpose()?;
+    Ok(AdviseOptions { workload, table_name, target_file_size })
+}
+
+async fn report(args: ReportArgs, tables: &Tables, screen: &Screen) -> Result<()> {
+    let request = page::Request {
+        table: args.table.table,
+        version: args.table.at_version,
+        earlier_version: args.compare_version,
+        keys: names("--keys", &args.keys)?,
+        predicate: predicate(args.filter)?,
+        advise: advise_options(args.workload)?,
+    };
+    let (page, output) = (page::render(request, tables).await?, args.output.display().to_string());
+    std::fs::write(&args.output, page).map_err(|error| Error::from(error).context(format!("cannot write {output}")))?;
+    screen.result(&json!({ "output": output }), |_| format!("Wrote {output}."))
 }

@@ -14,11 +14,10 @@ use skipping_core::arrow::array::{
 use skipping_core::sql::parse_statements;
 use skipping_core::{Error, Report, Result, ScanOptions, Table, WriteOptions};
 
-use crate::args::Format;
 use crate::grid::Grid;
 use crate::reports;
 use crate::screen::Screen;
-use crate::tables::Tables;
+use crate::tables::{Format, Tables};
 
 const DAYS: i32 = 3;
 const ROWS_PER_DAY: i64 = 80_000;
@@ -35,7 +34,7 @@ struct Reading {
     bytes_read: u64,
 }
 
-pub(crate) async fn run(dir: Option<PathBuf>, format: Format, tables: &Tables<'_>, screen: &Screen) -> Result<()> {
+pub(crate) async fn run(dir: Option<PathBuf>, format: Format, tables: &Tables, screen: &Screen) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let folder = std::path::absolute(dir.as_deref().unwrap_or(scratch.path()).join("events"))?;
     if folder.exists() {

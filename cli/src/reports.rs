@@ -18,7 +18,8 @@ fn at(version: Option<i64>) -> String {
     version.map_or(String::new(), |version| format!(" Version {version}."))
 }
 
-pub(crate) fn write(report: &WriteReport) -> String {
+/// What a write did.
+pub fn write(report: &WriteReport) -> String {
     let created = if report.created { format!("Created the {} table. ", report.format) } else { String::new() };
     format!(
         "{created}Wrote {} in {}.{}",
@@ -28,7 +29,8 @@ pub(crate) fn write(report: &WriteReport) -> String {
     )
 }
 
-pub(crate) fn files_summary(report: &FilesReport) -> String {
+/// How many files were kept, and what they alone do not show.
+pub fn files_summary(report: &FilesReport) -> String {
     let mut lines = vec![format!(
         "Kept {} of {} ({}).",
         HumanCount(report.files_kept),
@@ -53,7 +55,8 @@ pub(crate) fn files_summary(report: &FilesReport) -> String {
     lines.join("\n")
 }
 
-pub(crate) fn stats(report: &StatsReport) -> String {
+/// Each column's statistics.
+pub fn stats(report: &StatsReport) -> String {
     let mut grid = Grid::new([
         ("column", false),
         ("type", false),
@@ -74,7 +77,8 @@ pub(crate) fn stats(report: &StatsReport) -> String {
     }))
 }
 
-pub(crate) fn explanation(report: &Explanation) -> String {
+/// What each level of pruning leaves, and why.
+pub fn explanation(report: &Explanation) -> String {
     let mut text = Grid::new([("left after", false), ("files", true), ("rows", true), ("bytes", true)]).lines(
         report.levels.iter().map(|level| {
             let rows = level.rows.map_or("unknown".into(), |rows| HumanCount(rows).to_string());
@@ -96,7 +100,8 @@ pub(crate) fn explanation(report: &Explanation) -> String {
     text
 }
 
-pub(crate) fn verification(report: &VerifyReport) -> String {
+/// Each wrong statistic.
+pub fn verification(report: &VerifyReport) -> String {
     let line = |fault: &Fault| {
         format!(
             "{}: {}{}\n",
@@ -116,7 +121,8 @@ pub(crate) fn verification(report: &VerifyReport) -> String {
     )
 }
 
-pub(crate) fn report(report: &Report) -> String {
+/// What a statement gave.
+pub fn report(report: &Report) -> String {
     match report {
         Report::Alter(report) if report.committed => {
             "Changed the properties. Later writes follow them; ANALYZE brings existing files in line.".into()

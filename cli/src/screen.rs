@@ -48,7 +48,8 @@ impl Screen {
         self.write(&escape(json, |character| character != '\n', |character| format!("\\u{:04x}", u32::from(character))))
     }
 
-    fn write(&self, text: &str) -> Result<()> {
+    /// Prints text that is all our own.
+    pub(crate) fn write(&self, text: &str) -> Result<()> {
         self.clear_bar();
         let mut stdout = std::io::stdout().lock();
         let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
@@ -63,9 +64,11 @@ impl Screen {
         self.reader_has_left.load(Ordering::Relaxed)
     }
 
-    /// Lets work go on after an error that only says that nobody reads the output any more.
-    pub(crate) fn forgive_departure(&self, error: Error) -> Result<()> {
-        if self.reader_has_left.swap(false, Ordering::Relaxed) { Ok(()) } else { Err(error) }
+    /// Prints the result of one step of several, except under `--json`. The steps that remain must run even if
+    /// nobody reads on.
+    pub(crate) fn print_step(&self, text: &str) -> Result<()> {
+        let forgiven = |error| if self.reader_has_left.swap(false, Ordering::Relaxed) { Ok(()) } else { Err(error) };
+        if self.json { Ok(()) } else { self.print(text).or_else(forgiven) }
     }
 
     pub(crate) fn note(&self, text: &str) {

@@ -2,30 +2,73 @@
 
 use delta_backend::DeltaSource;
 use iceberg_backend::{CatalogOptions, IcebergSource};
-use skipping_core::sql::TableName;
-use skipping_core::{Error, ErrorKind, Properties, Result, Settings, Storage, Table, TableSource};
+use skipping_core::sql::{Statement, TableName};
+use skipping_core::{Error, ErrorKind, Properties, Report, Result, Settings, Storage, Table, TableSource};
 
-use crate::args::{Common, Format, pair};
+/// How far below a folder tables are looked for: a catalog, a database and a table.
+const MAX_DEPTH: usize = 3;
 
-pub(crate) struct Tables<'a> {
-    pub(crate) common: &'a Common,
-    pub(crate) settings: Settings,
+/// A table format.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[allow(missing_docs)]
+pub enum Format {
+    Delta,
+    Iceberg,
 }
 
-impl Tables<'_> {
-    pub(crate) async fn open(&self, argument: &str, version: Option<i64>) -> Result<Table> {
+impl Format {
+    /// The name in lower case.
+    pub fn name(self) -> &'static str {
+        if self == Self::Delta { "delta" } else { "iceberg" }
+    }
+
+    /// The format with this name, in any letter case.
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Delta, Self::Iceberg].into_iter().find(|format| name.eq_ignore_ascii_case(format.name()))
+    }
+}
+
+/// Where tables are, and the settings that they get. Each field is the flag of its name.
+#[derive(Clone, Default)]
+#[allow(missing_docs)]
+pub struct Tables {
+    pub warehouse: Option<String>,
+    pub storage_options: Properties,
+    pub catalog: Option<String>,
+    pub catalog_name: Option<String>,
+    pub catalog_options: Properties,
+    pub settings: Settings,
+}
+
+impl Tables {
+    /// Opens what a TABLE argument names.
+    pub async fn open(&self, argument: &str, version: Option<i64>) -> Result<Table> {
         self.open_source(&*self.source(argument, None).await?, version).await
     }
 
-    pub(crate) async fn open_named(&self, name: &TableName) -> Result<Table> {
+    /// Runs statements until one fails, and shows each report as it comes.
+    pub async fn execute(
+        &self,
+        statements: Vec<Statement>,
+        show: impl Fn(&Report) -> Result<()>,
+    ) -> Result<Vec<Report>> {
+        let (count, mut reports) = (statements.len(), Vec::new());
+        for (statement, number) in statements.into_iter().zip(1..) {
+            let report = async { self.open_named(&statement.table).await?.execute(statement.action).await };
+            let report = report.await.map_err(|error| {
+                if count == 1 { error } else { error.context(format!("statement {number} of {count}")) }
+            })?;
+            show(&report)?;
+            reports.push(report);
+        }
+        Ok(reports)
+    }
+
+    async fn open_named(&self, name: &TableName) -> Result<Table> {
         let source = match name {
-            TableName::Name(parts) if self.common.catalog.is_some() => self.in_catalog(parts)?,
+            TableName::Name(parts) if self.catalog.is_some() => self.in_catalog(parts)?,
             TableName::Name(parts) => self.in_folder(&self.under_warehouse(parts)?, None).await?,
-            TableName::Path { format, path } => {
-                let format =
-                    [Format::Delta, Format::Iceberg].into_iter().find(|known| Some(known.name()) == format.as_deref());
-                self.in_folder(path, format).await?
-            }
+            TableName::Path { format, path } => self.in_folder(path, format.as_deref().and_then(Format::named)).await?,
         };
         self.open_source(&*source, None).await
     }
@@ -35,9 +78,9 @@ impl Tables<'_> {
     }
 
     /// The place that a TABLE argument names. A new table there gets the format `asked`, or Delta.
-    pub(crate) async fn source(&self, argument: &str, asked: Option<Format>) -> Result<Box<dyn TableSource>> {
+    pub async fn source(&self, argument: &str, asked: Option<Format>) -> Result<Box<dyn TableSource>> {
         let is_path = argument.contains('/') || argument.ends_with(".metadata.json");
-        match (&self.common.catalog, &self.common.warehouse) {
+        match (&self.catalog, &self.warehouse) {
             (Some(_), _) if !is_path && asked == Some(Format::Delta) => {
                 Err(Error::invalid("a catalog holds Iceberg tables; leave out --format delta"))
             }
@@ -55,6 +98,30 @@ impl Tables<'_> {
         }
     }
 
+    /// The argument itself if it names a table, and otherwise the tables under that folder.
+    pub(crate) async fn find(&self, argument: &str) -> Result<Vec<String>> {
+        if self.catalog.is_some() && !argument.contains('/') {
+            return Ok(vec![argument.to_owned()]);
+        }
+        let top = Storage::open(&self.source(argument, None).await?.describe(), &self.storage_options)?;
+        let (mut found, mut pending) = (Vec::new(), vec![(top.root().to_owned(), 0)]);
+        while let Some((folder, depth)) = pending.pop() {
+            let storage = top.at(&folder)?;
+            // A folder that cannot be looked into is reported as a table that cannot be opened.
+            if holds_table(&storage).await.unwrap_or(true) {
+                found.push(if depth == 0 { argument.to_owned() } else { folder });
+            } else if depth < MAX_DEPTH {
+                let listing = storage.store().list_with_delimiter(Some(&storage.path(&folder)?)).await?;
+                let names = listing.common_prefixes.iter().filter_map(|path| path.filename());
+                pending.extend(
+                    names.filter(|name| !name.starts_with(['_', '.'])).map(|name| (storage.child(name), depth + 1)),
+                );
+            }
+        }
+        found.sort();
+        Ok(if found.is_empty() { vec![argument.to_owned()] } else { found })
+    }
+
     fn under_warehouse(&self, parts: &[String]) -> Result<String> {
         if parts.iter().any(|part| part.contains('/') || part.trim_matches('.').is_empty()) {
             return Err(Error::invalid(format!(
@@ -62,11 +129,11 @@ impl Tables<'_> {
                 parts.join(".")
             )));
         }
-        Ok(format!("{}/{}", self.common.warehouse.as_deref().unwrap_or(".").trim_end_matches('/'), parts.join("/")))
+        Ok(format!("{}/{}", self.warehouse.as_deref().unwrap_or(".").trim_end_matches('/'), parts.join("/")))
     }
 
     async fn in_folder(&self, location: &str, asked: Option<Format>) -> Result<Box<dyn TableSource>> {
-        let storage = Storage::open(location, &options("--storage-option", &self.common.storage_option)?)?;
+        let storage = Storage::open(location, &self.storage_options)?;
         if std::path::Path::new(storage.root()).is_file() && !IcebergSource::is_at(&storage).await? {
             return Err(Error::new(
                 ErrorKind::NotFound,
@@ -92,26 +159,23 @@ impl Tables<'_> {
     }
 
     fn in_catalog(&self, name: &[String]) -> Result<Box<dyn TableSource>> {
-        let mut properties = options("--catalog-option", &self.common.catalog_option)?;
+        let mut properties = self.catalog_options.clone();
         for key in ["token", "credential"] {
             if let Ok(secret) = std::env::var(format!("LAKESKIP_CATALOG_{}", key.to_uppercase())) {
                 properties.entry(key.into()).or_insert(secret);
             }
         }
         let catalog = CatalogOptions {
-            uri: self.common.catalog.clone().unwrap_or_default(),
-            name: self.common.catalog_name.clone(),
-            warehouse: self.common.warehouse.clone(),
+            uri: self.catalog.clone().unwrap_or_default(),
+            name: self.catalog_name.clone(),
+            warehouse: self.warehouse.clone(),
             properties,
-            storage_options: options("--storage-option", &self.common.storage_option)?,
+            storage_options: self.storage_options.clone(),
         };
         Ok(Box::new(IcebergSource::in_catalog(&catalog, name)?))
     }
 }
 
-fn options(flag: &str, texts: &[String]) -> Result<Properties> {
-    texts
-        .iter()
-        .map(|text| pair(text).map_err(|fix| Error::invalid(format!("a value of {flag} is incomplete; {fix}"))))
-        .collect()
+async fn holds_table(folder: &Storage) -> Result<bool> {
+    Ok(DeltaSource::new(folder.clone()).exists().await? || IcebergSource::is_at(folder).await?)
 }

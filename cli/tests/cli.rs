@@ -229,3 +229,33 @@ fn the_demo_ends_up_reading_far_less() {
         assert!(last["files_read"].as_u64().unwrap() * 3 <= first["files_read"].as_u64().unwrap());
     }
 }
+
+#[test]
+fn maintain_goes_through_a_warehouse_past_a_damaged_table() {
+    let folder = Folder::with_table("delta");
+    for (table, format) in [("lake/sales/t", "delta"), ("lake/web/t", "iceberg")] {
+        let no_statistics = format!("--property={format}.dataSkippingNumIndexedCols=0");
+        folder.json(&["write", table, "in.parquet", "--format", format, "--max-rows-per-file=1", &no_statistics]);
+    }
+    folder.save("lake/damaged/_delta_log/00000000000000000000.json", "{");
+    folder.save("q.sql", "SELECT * FROM sales.t WHERE id = 1; SELECT * FROM web.t WHERE x = 0.5");
+    let maintain = || {
+        let ran = folder.run(&["maintain", "lake", "missing", "--workload=q.sql", "--json"]);
+        assert!(ran.status == 1 && ran.err.contains("damaged") && ran.err.contains("no table at"), "{}", ran.err);
+        serde_json::from_str::<Json>(&ran.out).unwrap()
+    };
+    let first = maintain();
+    let added = [1, 2].map(|table| first["tables"][table]["advice"]["stats_columns_added"].clone());
+    assert_eq!((&first["failed"], added), (&json!(2), [json!(["id"]), json!(["x"])]));
+    assert_eq!(folder.json(&["files", "lake/sales/t", "--where=id = 1"])["files_kept"], 1);
+    assert_eq!((&first["committed"], &maintain()["committed"]), (&json!(true), &json!(false)));
+}
+
+#[test]
+fn completions_name_the_commands_and_their_flags() {
+    let folder = Folder::with_table("delta");
+    for shell in ["bash", "zsh", "fish"] {
+        let script = folder.run(&["completions", shell]).out;
+        assert!(script.contains("maintain") && script.contains("zorder-by"), "{shell}");
+    }
+}

@@ -142,7 +142,7 @@ impl Commit<'_> {
             if info.clustering.is_empty() { (keys.as_str(), "[]") } else { ("[]", keys.as_str()) };
         Ok(Summary {
             operation: "OPTIMIZE",
-            parameters: json!({ "predicate": json!(rewrite.filter.as_slice()).to_string(), "zOrderBy": zorder_by, "clusterBy": cluster_by, "auto": "false" }),
+            parameters: json!({ "predicate": json!(rewrite.filter.as_slice()).to_string(), "zOrderBy": zorder_by, "clusterBy": cluster_by, "auto": rewrite.automatic.to_string() }),
             metrics: vec![
                 ("numAddedFiles", sizes.len() as u64),
                 ("numAddedBytes", sizes.iter().sum()),
@@ -213,8 +213,11 @@ impl Commit<'_> {
         let wanted: HashSet<&str> = files.iter().map(|file| file.key.as_str()).collect();
         let (mut found, mut batches) = (HashMap::new(), self.table.adds(with_stats));
         while let Some(batch) = batches.try_next().await? {
-            for add in batch.adds()?.into_iter().filter(|add| wanted.contains(add.file.path.as_str())) {
-                if let Some(twin) = found.insert(add.file.path.clone(), add) {
+            for add in batch.adds()? {
+                let add = add?;
+                if wanted.contains(add.file.path.as_str())
+                    && let Some(twin) = found.insert(add.file.path.clone(), add)
+                {
                     return Err(Error::corrupt(format!(
                         "the log has two live entries for {}; repair it with Spark's RESTORE",
                         twin.file.path

@@ -14,9 +14,10 @@
 //! ```
 
 mod actions;
+mod adds;
 mod checkpoints;
 mod commit;
-mod kernel_storage;
+mod engine;
 mod log;
 mod partition;
 mod protocol;
@@ -34,6 +35,7 @@ use arrow::array::RecordBatchReader;
 const FORMAT: properties::Format = properties::Format {
     name: "delta",
     target_size_key: "delta.targetFileSize",
+    column_stats_prefix: None,
     stores_partition_columns: false,
     counts_null_containers: true,
     lists_boolean_and_binary: false,

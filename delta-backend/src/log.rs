@@ -10,15 +10,14 @@ use deltalake_core::logstore::{StorageConfig, default_logstore};
 use futures::stream::{BoxStream, StreamExt};
 use percent_encoding::percent_decode_str;
 use serde_json::Value as Json;
-use skipping_core::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
-use skipping_core::arrow::datatypes::{Int32Type, Int64Type};
 use skipping_core::backend::RoaringTreemap;
 use skipping_core::object_store::prefix::PrefixStore;
 use skipping_core::{Error, ErrorKind, HistoryEntry, Result, Storage};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::actions::{Add, DeletionVector, FileFields, TextMap};
-use crate::checkpoints::CheckpointEngine;
+use crate::actions::DeletionVector;
+use crate::adds::AddBatch;
+use crate::engine::StoreEngine;
 
 /// The kernel waits on I/O from inside its own tasks, which a caller's single-threaded runtime
 /// could not serve.
@@ -46,7 +45,7 @@ impl Log {
         let store = default_logstore(prefixed, storage.store().clone(), &storage.url()?, &StorageConfig::default());
         let runtime = KERNEL_RUNTIME.as_ref().map_err(Error::internal)?.handle().clone();
         let _inside = runtime.enter();
-        let engine = CheckpointEngine { inner: store.engine(None), storage: storage.clone(), runtime: runtime.clone() };
+        let engine = StoreEngine { inner: store.engine(None), storage: storage.clone(), runtime: runtime.clone() };
         Ok(Self { engine: Arc::new(engine), storage })
     }
 
@@ -66,12 +65,9 @@ impl Log {
         }
     }
 
-    async fn explained(&self, mut error: delta_kernel::Error) -> Error {
+    async fn explained(&self, error: delta_kernel::Error) -> Error {
         use delta_kernel::Error::*;
-        while let Backtraced { source, .. } = error {
-            error = *source;
-        }
-        let table = self.storage.root();
+        let (table, error) = (self.storage.root(), without_backtrace(error));
         match error {
             Unsupported(_) => Error::unsupported(format!("cannot read the Delta table at {table}: {error}")),
             GenericError { ref source } if let Some(ours) = source.downcast_ref::<Error>() => ours.clone(),
@@ -109,7 +105,7 @@ impl Log {
     fn require_whole(&self, snapshot: &Snapshot) -> Result<()> {
         let empty =
             snapshot.log_segment().listed.ascending_commit_files.iter().find(|commit| commit.location.size == 0);
-        empty.map_or(Ok(()), |commit| Err(damaged(&self.commit_location(commit.version as i64), "it is empty")))
+        empty.map_or(Ok(()), |commit| Err(Error::damaged(&self.commit_location(commit.version as i64), "it is empty")))
     }
 
     /// The versions of the log's files whose names end in `suffix`, ascending.
@@ -138,7 +134,7 @@ impl Log {
                     snapshot.scan_builder().with_stats(stats).without_row_transforms().build()?.scan_metadata(engine)?
                 {
                     let live = ArrowEngineData::try_from_engine_data(batch?.scan_files.apply_selection_vector()?)?;
-                    if deliver.blocking_send(Some(Ok(AddBatch(live.record_batch().clone())))).is_err() {
+                    if deliver.blocking_send(Some(Ok(AddBatch(live.record_batch().clone().into())))).is_err() {
                         break;
                     }
                 }
@@ -155,8 +151,10 @@ impl Log {
     }
 
     pub(crate) async fn deleted_rows(&self, vector: DeletionVector) -> Result<RoaringTreemap> {
-        let unreadable =
-            |error: delta_kernel::Error| Error::corrupt(format!("its deletion vector is unreadable: {error}"));
+        let unreadable = |error: delta_kernel::Error| match without_backtrace(error) {
+            delta_kernel::Error::ObjectStore(error) => Error::from(error).context("cannot read its deletion vector"),
+            other => Error::corrupt(format!("its deletion vector is unreadable: {other}")),
+        };
         let DeletionVector { storage_type, path_or_inline_dv, offset, size_in_bytes, cardinality } = vector;
         let descriptor = DeletionVectorDescriptor {
             storage_type: storage_type.parse().map_err(unreadable)?,
@@ -190,13 +188,16 @@ impl Log {
         let location = self.commit_location(version);
         let (content, mut info) = (self.storage.read(&location).await?, Json::Null);
         for action in serde_json::Deserializer::from_slice(&content).into_iter::<Json>() {
-            if let Some(found) = action.map_err(|error| damaged(&location, error))?.get_mut("commitInfo") {
+            if let Some(found) = action.map_err(|error| Error::damaged(&location, error))?.get_mut("commitInfo") {
                 info = found.take();
             }
         }
         let details =
             ["operationParameters", "operationMetrics"].into_iter().filter_map(|part| info[part].as_object()).flatten();
+        let parameter = |name: &str| info["operationParameters"][name].as_str().unwrap_or_default();
         Ok(HistoryEntry {
+            zorder_by: serde_json::from_str(parameter("zOrderBy")).unwrap_or_default(),
+            automatic: parameter("auto") == "true",
             version,
             timestamp_ms: info["inCommitTimestamp"].as_i64().or(info["timestamp"].as_i64()),
             operation: info["operation"].as_str().unwrap_or_default().to_owned(),
@@ -219,82 +220,9 @@ pub(crate) fn location(storage: &Storage, path: &str) -> String {
     }
 }
 
-fn damaged(location: &str, why: impl std::fmt::Display) -> Error {
-    Error::corrupt(format!("the commit {location} is damaged or cut short ({why}); restore it from a copy"))
-}
-
-/// Live files, in the kernel's scan row schema.
-pub(crate) struct AddBatch(RecordBatch);
-
-impl AddBatch {
-    pub(crate) fn adds(&self) -> Result<Vec<Add>> {
-        self.read().ok_or_else(|| Error::internal("the Delta kernel listed files in an unexpected form"))
+fn without_backtrace(mut error: delta_kernel::Error) -> delta_kernel::Error {
+    while let delta_kernel::Error::Backtraced { source, .. } = error {
+        error = *source;
     }
-
-    fn read(&self) -> Option<Vec<Add>> {
-        let top = StructArray::from(self.0.clone());
-        let (vector, constants) = (
-            top.column_by_name("deletionVector")?.as_struct_opt()?,
-            top.column_by_name("fileConstantValues")?.as_struct_opt()?,
-        );
-        let [path, size, modified, stats] = members(&top, ["path", "size", "modificationTime", "stats"])?;
-        let [kind, place, offset, length, count] =
-            members(vector, ["storageType", "pathOrInlineDv", "offset", "sizeInBytes", "cardinality"])?;
-        let [partition, tags, row_id, version, provider] = members(
-            constants,
-            ["partitionValues", "tags", "baseRowId", "defaultRowCommitVersion", "clusteringProvider"],
-        )?;
-        let add = |row| {
-            let deletion_vector = match text(kind, row).filter(|_| vector.is_valid(row)) {
-                None => None,
-                Some(storage_type) => Some(DeletionVector {
-                    storage_type,
-                    path_or_inline_dv: text(place, row)?,
-                    offset: int(offset, row),
-                    size_in_bytes: int(length, row)?,
-                    cardinality: long(count, row)?,
-                }),
-            };
-            let file = FileFields {
-                path: text(path, row)?,
-                partition_values: map(partition, row)?,
-                size: long(size, row)?,
-                tags: map(tags, row)?,
-                deletion_vector,
-                base_row_id: long(row_id, row),
-                default_row_commit_version: long(version, row),
-            };
-            Some(Add {
-                file,
-                modification_time: long(modified, row).unwrap_or(0),
-                data_change: false,
-                stats: text(stats, row),
-                clustering_provider: text(provider, row),
-            })
-        };
-        (0..top.len()).map(add).collect()
-    }
-}
-
-fn members<'a, const N: usize>(parent: &'a StructArray, names: [&str; N]) -> Option<[&'a ArrayRef; N]> {
-    names.iter().map(|name| parent.column_by_name(name)).collect::<Option<Vec<_>>>()?.try_into().ok()
-}
-
-fn text(array: &ArrayRef, row: usize) -> Option<String> {
-    array.is_valid(row).then(|| array.as_string::<i32>().value(row).to_owned())
-}
-
-fn long(array: &ArrayRef, row: usize) -> Option<i64> {
-    array.is_valid(row).then(|| array.as_primitive::<Int64Type>().value(row))
-}
-
-fn int(array: &ArrayRef, row: usize) -> Option<i32> {
-    array.is_valid(row).then(|| array.as_primitive::<Int32Type>().value(row))
-}
-
-fn map(array: &ArrayRef, row: usize) -> Option<TextMap> {
-    let array = array.as_map_opt()?;
-    let entries =
-        (array.value_offsets()[row] as usize..array.value_offsets()[row + 1] as usize).filter(|_| array.is_valid(row));
-    entries.map(|entry| Some((text(array.keys(), entry)?, text(array.values(), entry)))).collect()
+    error
 }

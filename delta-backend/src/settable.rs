@@ -1,6 +1,7 @@
 //! The `delta.` properties that may be changed here: those that need no change to the protocol, the
 //! schema or the files.
 
+use skipping_core::properties::CODECS;
 use skipping_core::{Error, Properties, Result};
 
 use crate::actions::Protocol;
@@ -64,9 +65,7 @@ pub(crate) fn checked(protocol: &Protocol, current: &Properties, wanted: Propert
             Kind::Flag if lower != "true" && lower != "false" => "true or false",
             Kind::Count if !lower.parse::<i32>().is_ok_and(|count| count > 0) => "a positive number",
             Kind::Duration if !is_duration(&lower) => "a duration such as 'interval 7 days'",
-            Kind::Codec if !["zstd", "snappy", "gzip", "uncompressed", "none"].contains(&lower.as_str()) => {
-                "zstd, snappy, gzip or none"
-            }
+            Kind::Codec if !CODECS.contains(&lower.as_str()) && lower != "none" => "zstd, snappy, gzip or none",
             _ => return Ok((key.to_owned(), lower)),
         };
         Err(Error::invalid(format!("cannot set '{key}': '{value}' is not {expected}")))

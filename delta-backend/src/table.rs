@@ -14,13 +14,14 @@ use serde_json::{Value as Json, json};
 use skipping_core::backend::{
     Backend, Change, Deletes, FileRequest, Lineage, Listing, Operation, Outcome, PartitionField, RoaringTreemap,
 };
-use skipping_core::properties::{NativeRules, Selection, lookup};
+use skipping_core::properties::{NativeRules, Selection, flag, lookup};
 use skipping_core::{
     ColumnId, DataFile, Error, Field, FileStats, HistoryEntry, Properties, Result, Schema, TableInfo, Type,
 };
 
 use crate::actions::{Add, Metadata, Protocol};
-use crate::log::{AddBatch, Log, location};
+use crate::adds::AddBatch;
+use crate::log::{Log, location};
 use crate::partition::{EXACT_SPEC, ZONELESS_SPEC};
 use crate::stats::{self, Decoder, EXTRA_TAG};
 use crate::{FORMAT, commit, partition, schema, settable};
@@ -51,7 +52,7 @@ impl DeltaTable {
         let version = snapshot.version() as i64;
         (table.info.id, table.info.version, table.info.sequence) =
             (Some(table.metadata.id.clone()), Some(version), version);
-        table.snapshot = Some(snapshot);
+        (table.snapshot, table.info.pinned_at.1) = (Some(snapshot), Some(version));
         if table.protocol.lists("clustering") {
             table.info.clustering = table.clustering_columns().await?;
         }
@@ -104,6 +105,7 @@ impl DeltaTable {
             id: None,
             sql_name: skipping_core::sql::quote(log.storage.root()),
             storage: log.storage.clone(),
+            pinned_at: (log.storage.root().to_owned(), None),
             commits_by_put: true,
             version: None,
             sequence: -1,
@@ -114,6 +116,7 @@ impl DeltaTable {
             spec: EXACT_SPEC,
             features: protocol.describe(),
             clustering: Vec::new(),
+            sorted_by: Vec::new(),
             lineage: lineage_fields(&protocol, &properties)?,
             data_folder: "",
             codec: lookup(&properties, "delta.parquet.compression.codec").map(str::to_owned),
@@ -142,13 +145,12 @@ impl DeltaTable {
     }
 
     pub(crate) fn is_on(&self, property: &str) -> bool {
-        is_on(&self.info.properties, property)
+        flag(&self.info.properties, property) == Some(true)
     }
 
     pub(crate) fn adds(&self, with_stats: bool) -> BoxStream<'static, Result<AddBatch>> {
         // Only when asked for typed statistics too does the kernel turn a checkpoint's into JSON.
-        let has_struct_only = lookup(&self.info.properties, "delta.checkpoint.writeStatsAsJson")
-            .is_some_and(|value| value.eq_ignore_ascii_case("false"));
+        let has_struct_only = flag(&self.info.properties, "delta.checkpoint.writeStatsAsJson") == Some(false);
         let stats = match with_stats {
             false => StatsOptions::none(),
             true if has_struct_only => StatsOptions::all(),
@@ -177,6 +179,21 @@ impl DeltaTable {
         stats::encode(&self.info.schema, FORMAT.prefix_length(&self.info.properties), rows, stats, is_wide, previous)
     }
 
+    /// Files are judged one by one as they are decoded, so that a skipped one never leaves the cache.
+    fn listing(&self, decoder: &Decoder, request: &FileRequest, batch: &AddBatch) -> Result<Listing> {
+        let mut listing = Listing::default();
+        for add in batch.adds()? {
+            let file = self.data_file(decoder, add?)?;
+            if request.keeps(&self.info, &file) {
+                listing.files.push(DataFile { location: location(&self.log.storage, &file.key), ..file });
+            } else {
+                listing.skipped_files += 1;
+            }
+        }
+        Ok(listing)
+    }
+
+    /// Everything but the location.
     fn data_file(&self, decoder: &Decoder, add: Add) -> Result<DataFile> {
         let Add { file, stats, modification_time, clustering_provider, .. } = add;
         let (rows, stats) = decoder.decode(stats.as_deref(), file.tags.get(EXTRA_TAG).and_then(Option::as_deref));
@@ -186,7 +203,7 @@ impl DeltaTable {
             equality: Vec::new(),
         };
         Ok(DataFile {
-            location: location(&self.log.storage, &file.path),
+            location: String::new(),
             key: file.path,
             foreign_format: None,
             bytes: file.size.max(0) as u64,
@@ -207,10 +224,6 @@ fn ours<T: DeserializeOwned>(action: impl Serialize) -> Result<T> {
     serde_json::to_value(action).and_then(serde_json::from_value).map_err(Error::internal)
 }
 
-fn is_on(properties: &Properties, property: &str) -> bool {
-    lookup(properties, property).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-}
-
 fn selection(schema: &Schema, partitioning: &[PartitionField], properties: &Properties) -> Selection {
     let partition_columns: Vec<_> = partitioning.iter().filter_map(|field| field.source).collect();
     Selection::resolve(&FORMAT, schema, &partition_columns, properties, NativeRules::default())
@@ -222,7 +235,7 @@ fn lineage_fields(protocol: &Protocol, properties: &Properties) -> Result<Option
             .ok_or_else(|| Error::corrupt(format!("the table tracks rows but lacks the property {key}")));
         name.map(|name| Field::new(name, Type::Long))
     };
-    if !protocol.lists("rowTracking") || !is_on(properties, "delta.enableRowTracking") {
+    if !protocol.lists("rowTracking") || flag(properties, "delta.enableRowTracking") != Some(true) {
         return Ok(None);
     }
     Ok(Some([
@@ -242,14 +255,13 @@ impl Backend for DeltaTable {
     }
 
     fn files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>> {
-        let shared = Arc::new((self.clone(), self.decoder(request.columns.into_iter(), request.as_stored)));
+        let (threads, decoder) = (request.threads, self.decoder(request.columns.iter().copied(), request.as_stored));
+        let shared = Arc::new((self.clone(), decoder, request));
         let decode = move |batch: Result<AddBatch>| {
             let shared = shared.clone();
-            let decode =
-                move || batch?.adds()?.into_iter().map(|add| shared.0.data_file(&shared.1, add)).collect::<Result<_>>();
-            async move { Ok(Listing { files: tokio::task::spawn_blocking(decode).await??, skipped_files: 0 }) }
+            async move { tokio::task::spawn_blocking(move || shared.0.listing(&shared.1, &shared.2, &batch?)).await? }
         };
-        self.adds(true).map(decode).buffered(request.threads).boxed()
+        self.adds(true).map(decode).buffered(threads).boxed()
     }
 
     async fn deleted_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {

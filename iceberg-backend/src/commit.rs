@@ -9,11 +9,12 @@ use skipping_core::{DataFile, Error, Result};
 use uuid::Uuid;
 
 use crate::deletes::describe;
+use crate::listing::READ_AHEAD;
 use crate::manifest::{Content, Entry, ManifestWriter, Status, write_list};
 use crate::metadata::{Snapshot, Update};
 use crate::schema;
-use crate::summary::Summary;
-use crate::table::{IcebergTable, READ_AHEAD};
+use crate::summary::{AUTOMATIC_NOTE, Summary, ZORDER_BY_NOTE};
+use crate::table::IcebergTable;
 
 /// Keeps a manifest near Iceberg's target of 8 MB.
 const MANIFEST_ENTRIES: usize = 8192;
@@ -101,9 +102,10 @@ impl<'a> NextSnapshot<'a> {
         .await?;
 
         let keys: Vec<_> = rewrite.keys.iter().map(|&key| self.table.info.schema[key].to_string()).collect();
-        self.summary.notes.extend(
-            Some(keys.join(", ")).filter(|keys| !keys.is_empty()).map(|keys| ("lakeskip.zorder-by".into(), keys)),
-        );
+        self.summary
+            .notes
+            .extend(Some(keys.join(", ")).filter(|keys| !keys.is_empty()).map(|keys| (ZORDER_BY_NOTE.into(), keys)));
+        self.summary.notes.extend(rewrite.automatic.then(|| (AUTOMATIC_NOTE.into(), "true".into())));
         self.summary.notes.extend(rewrite.filter.clone().map(|filter| ("lakeskip.predicate".into(), filter)));
         self.finish("replace").await
     }

@@ -19,11 +19,13 @@ mod catalog;
 mod commit;
 mod create;
 mod deletes;
+mod listing;
 mod manifest;
 mod metadata;
 mod metrics;
 mod partition;
 mod schema;
+mod settable;
 mod source;
 mod summary;
 mod table;
@@ -37,6 +39,7 @@ use arrow::array::RecordBatchReader;
 const FORMAT: properties::Format = properties::Format {
     name: "iceberg",
     target_size_key: "write.target-file-size-bytes",
+    column_stats_prefix: Some(metrics::COLUMN_PREFIX),
     stores_partition_columns: true,
     counts_null_containers: false,
     lists_boolean_and_binary: true,

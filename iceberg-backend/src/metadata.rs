@@ -67,15 +67,14 @@ pub(crate) enum Update {
 impl Metadata {
     /// Reads a metadata file, gzipped or not.
     pub(crate) fn parse(location: &str, bytes: &[u8]) -> Result<Self> {
-        let damaged = |why: &dyn std::fmt::Display| {
-            Error::corrupt(format!("{location} is damaged or cut short ({why}); restore it from a copy"))
-        };
         let (mut bytes, mut unzipped) = (bytes, Vec::new());
         if bytes.starts_with(&[0x1f, 0x8b]) {
-            flate2::read::MultiGzDecoder::new(bytes).read_to_end(&mut unzipped).map_err(|error| damaged(&error))?;
+            flate2::read::MultiGzDecoder::new(bytes)
+                .read_to_end(&mut unzipped)
+                .map_err(|error| Error::damaged(location, error))?;
             bytes = &unzipped;
         }
-        Self::from_json(serde_json::from_slice(bytes).map_err(|error| damaged(&error))?)
+        Self::from_json(serde_json::from_slice(bytes).map_err(|error| Error::damaged(location, error))?)
             .map_err(|error| error.context(location))
     }
 

@@ -9,7 +9,7 @@ use skipping_core::{Detail, Error, Field, Properties, Result, Schema, Type};
 use crate::FORMAT;
 
 const DEFAULT_KEY: &str = "write.metadata.metrics.default";
-const COLUMN_PREFIX: &str = "write.metadata.metrics.column.";
+pub(crate) const COLUMN_PREFIX: &str = "write.metadata.metrics.column.";
 const INFERRED_KEY: &str = "write.metadata.metrics.max-inferred-column-defaults";
 const BUILT_IN: Detail = Detail::Bounds { prefix: Some(16) };
 const BUILT_IN_INFERRED: usize = 100;

@@ -8,6 +8,9 @@ use skipping_core::backend::Partition;
 use crate::manifest::{Content, Entry};
 use crate::metadata::Snapshot;
 
+pub(crate) const ZORDER_BY_NOTE: &str = "lakeskip.zorder-by";
+pub(crate) const AUTOMATIC_NOTE: &str = "lakeskip.automatic";
+
 /// Each quantity, and the word for its removal.
 const QUANTITIES: [(&str, &str); 6] = [
     ("data-files", "deleted"),

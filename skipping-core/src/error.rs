@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a caller can do about an [`Error`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A statement, predicate, option or property does not parse, or does not fit the table.
@@ -57,6 +59,11 @@ impl Error {
     /// An [`ErrorKind::Corrupt`].
     pub fn corrupt(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Corrupt, message)
+    }
+
+    /// An [`ErrorKind::Corrupt`] for a file that does not decode.
+    pub fn damaged(location: &str, why: impl fmt::Display) -> Self {
+        Self::corrupt(format!("{location} is damaged or cut short ({why}); restore it from a copy"))
     }
 
     /// An [`ErrorKind::Internal`].

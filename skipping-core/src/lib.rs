@@ -20,6 +20,7 @@ mod storage;
 mod table;
 mod value;
 mod workers;
+mod workload;
 
 pub use {arrow, object_store, parquet};
 
@@ -27,7 +28,7 @@ pub use backend::{DataFile, HistoryEntry, TableInfo, TableSource};
 pub use error::{Error, ErrorKind, Result};
 pub use input::read_input;
 pub use ops::*;
-pub use predicate::{Facts, Filter, Range, Verdict};
+pub use predicate::{Facts, Filter, Range, Span, Verdict};
 pub use properties::{Properties, PropertyChange, parse_size};
 pub use schema::{Column, ColumnId, Field, Schema, Type};
 pub use settings::{Cancellation, Progress, Settings};
@@ -35,3 +36,4 @@ pub use stats::{ColumnStats, Detail, FileStats};
 pub use storage::Storage;
 pub use table::{Report, Table};
 pub use value::Value;
+pub use workload::{Workload, WorkloadSummary};

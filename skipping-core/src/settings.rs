@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
+use crate::Executor;
+
 /// Threads, memory and feedback for the operations of a [`Table`](crate::Table).
 #[derive(Clone)]
 pub struct Settings {
@@ -21,6 +23,10 @@ pub struct Settings {
     pub progress: Option<Arc<dyn Progress>>,
     /// Stops operations from another thread.
     pub cancellation: Cancellation,
+    /// Whether reads record their use of a table that has predictive optimization enabled. By default they do.
+    pub records_use: bool,
+    /// Runs the row work of OPTIMIZE and ANALYZE elsewhere. Each task may use the memory of one thread here.
+    pub executor: Option<Arc<dyn Executor>>,
 }
 
 impl Settings {
@@ -40,6 +46,8 @@ impl Default for Settings {
             spill_dir: std::env::temp_dir(),
             progress: None,
             cancellation: Cancellation::default(),
+            records_use: true,
+            executor: None,
         }
     }
 }

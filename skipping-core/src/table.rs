@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatchReader;
 use serde::Serialize;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Operation};
 use crate::ops::{self, *};
 use crate::sql::Action;
 use crate::workers::Workers;
@@ -19,6 +19,8 @@ use crate::{Error, ErrorKind, HistoryEntry, Properties, PropertyChange, Result, 
 pub struct Table {
     backend: Arc<dyn Backend>,
     settings: Settings,
+    /// Whether an old version was asked for, whose properties may no longer be the table's.
+    is_pinned: bool,
 }
 
 /// What a statement gives.
@@ -43,7 +45,11 @@ impl Table {
                 format!("there is no table at {}; check the name, or create it with write", source.describe()),
             )
         };
-        Ok(Self { backend: source.load(version).await?.ok_or_else(missing)?, settings: Settings::default() })
+        Ok(Self {
+            backend: source.load(version).await?.ok_or_else(missing)?,
+            settings: Settings::default(),
+            is_pinned: version.is_some(),
+        })
     }
 
     /// Appends rows to a table, and creates it in the same commit if it does not exist.
@@ -57,7 +63,7 @@ impl Table {
             Some(existing) => existing,
             None => ops::draft(source, &rows.schema(), &options).await?,
         };
-        let mut table = Self { backend, settings };
+        let mut table = Self { backend, settings, is_pinned: false };
         let report = table.append(rows, options).await?;
         Ok((table, report))
     }
@@ -74,7 +80,7 @@ impl Table {
 
     /// Moves the handle to the table's newest version.
     pub async fn refresh(&mut self) -> Result<()> {
-        self.backend = self.backend.refresh().await?;
+        (self.backend, self.is_pinned) = (self.backend.refresh().await?, false);
         Ok(())
     }
 
@@ -86,7 +92,7 @@ impl Table {
 
     /// The matching rows, in the order in which their files were added.
     pub async fn scan(&self, options: ScanOptions) -> Result<Scan> {
-        Scan::start(self.backend.clone(), self.settings.clone(), options).await
+        Scan::start(self.backend.clone(), self.effective_settings(), options).await
     }
 
     /// The number of rows that [`Self::scan`] would give, from metadata alone wherever it tells.
@@ -136,12 +142,27 @@ impl Table {
 
     /// Recomputes the statistics of the selected columns from the data. No data is rewritten.
     pub async fn analyze(&mut self, options: AnalyzeOptions) -> Result<AnalyzeReport> {
-        self.change(move |backend, workers| ops::analyze(backend, workers, &options)).await
+        self.change(move |backend, workers| ops::analyze(backend, workers, &options, Unselected::Drop)).await
     }
 
     /// Compacts small files, or clusters rows by keys.
     pub async fn optimize(&mut self, options: OptimizeOptions) -> Result<OptimizeReport> {
         self.change(move |backend, workers| ops::optimize(backend, workers, &options)).await
+    }
+
+    /// Replays a workload on a sample, and says which statistics and which order of rows would serve it best.
+    pub async fn advise(&self, options: AdviseOptions) -> Result<Advice> {
+        self.read(move |backend, workers| ops::advise(backend, workers, &options)).await
+    }
+
+    /// Does what the advice says where the gain outweighs the rewrite, within what users have set.
+    pub async fn maintain(&mut self, options: MaintainOptions) -> Result<MaintainReport> {
+        self.change(move |backend, workers| ops::maintain(backend, workers, &options)).await
+    }
+
+    /// The files' sizes, and their ranges on two columns, from metadata alone.
+    pub async fn outline(&self, options: OutlineOptions) -> Result<Outline> {
+        self.read(move |backend, workers| ops::outline(backend, workers, &options)).await
     }
 
     /// Runs what a statement of [`parse_statements`](crate::sql::parse_statements) asks for.
@@ -156,12 +177,17 @@ impl Table {
         })
     }
 
+    fn effective_settings(&self) -> Settings {
+        let is_current = !self.is_pinned && self.backend.check(Operation::SetProperties).is_ok();
+        Settings { records_use: self.settings.records_use && is_current, ..self.settings.clone() }
+    }
+
     async fn read<T: Send + 'static>(
         &self,
         operation: impl FnOnce(&dyn Backend, &Workers) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let backend = self.backend.clone();
-        Workers::run(&self.settings, self.info(), move |workers| operation(&*backend, workers)).await
+        Workers::run(&self.effective_settings(), self.info(), move |workers| operation(&*backend, workers)).await
     }
 
     async fn change<T: Send + 'static>(

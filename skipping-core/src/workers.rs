@@ -24,7 +24,6 @@ pub(crate) struct Workers {
     pool: rayon::ThreadPool,
     /// What the threads' decoders leave of the memory limit.
     memory: u64,
-
     /// Set when the future that awaits the operation is dropped.
     abandoned: Cancellation,
 }
@@ -104,11 +103,6 @@ impl Workers {
         self.pool.install(work)
     }
 
-    /// Runs `work` on every item of a slice, on whichever threads are idle.
-    pub(crate) fn each_mut<T: Send>(&self, items: &mut [T], work: impl Fn(&mut T) -> Result<()> + Sync) -> Result<()> {
-        self.pool.install(|| items.par_iter_mut().try_for_each(&work))
-    }
-
     /// Runs `work` on every item, `lanes` at a time, and gives the results in order. No item is
     /// started after one has failed.
     pub(crate) fn map<T, U: Send>(
@@ -119,13 +113,14 @@ impl Workers {
     ) -> Result<Vec<U>> {
         let (queue, results) = (Mutex::new(Some(items.enumerate())), Mutex::new(Vec::new()));
         let next = || lock(&queue).as_mut()?.next();
-        self.each_mut(&mut vec![(); lanes], |()| {
+        let lane = |_| {
             while let Some((place, item)) = next() {
                 let result = self.check().and_then(|()| work(item)).inspect_err(|_| *lock(&queue) = None)?;
                 lock(&results).push((place, result));
             }
-            Ok(())
-        })?;
+            Ok::<(), Error>(())
+        };
+        self.on_pool(|| (0..lanes).into_par_iter().try_for_each(lane))?;
         let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
         results.sort_by_key(|(place, _)| *place);
         Ok(results.into_iter().map(|(_, result)| result).collect())

@@ -45,7 +45,7 @@ impl SplitTree {
     fn rank_range(&self, key: usize, column: &KeyColumn, rows: &[u32]) -> f64 {
         match column.extremes(rows).zip(self.sample.keys.get(key)) {
             Some(((low, high), ranked)) if column.compare(low, column, high).is_ne() => {
-                ranked.middle_rank(column, high) - ranked.middle_rank(column, low) + 1.0
+                ranked.weight * (ranked.middle_rank(column, high) - ranked.middle_rank(column, low) + 1.0)
             }
             _ => 0.0,
         }

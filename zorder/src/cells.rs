@@ -1,19 +1,21 @@
-//! Rows waiting in cells: in memory up to a budget, and past it in one unnamed temporary file, which
+//! Rows waiting in cells: in memory up to a budget, and past it in unnamed temporary files, which
 //! the operating system reclaims however the process ends.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use arrow::array::RecordBatch;
-use arrow::buffer::Buffer;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamDecoder;
-use arrow::ipc::writer::StreamWriter;
 
+use crate::pack::{pack, take, take_numbers, unpack};
 use crate::{Result, gather};
+
+/// Writes to one file wait for each other, so a thread that finds a file busy takes the next, of this many.
+const SPILL_FILES: usize = 16;
 
 /// Regroups rows by cell. `cells` has the cell of every row of each batch; rows keep their order.
 pub fn scatter(batches: &[RecordBatch], cells: &[Vec<u32>]) -> Result<Vec<(usize, RecordBatch)>> {
@@ -40,7 +42,8 @@ pub struct Cells {
     budget: usize,
     spill_dir: PathBuf,
     held: Mutex<Held>,
-    spill: Mutex<Option<File>>,
+    schema: OnceLock<SchemaRef>,
+    files: [Mutex<Option<File>>; SPILL_FILES],
 }
 
 #[derive(Default)]
@@ -49,19 +52,29 @@ struct Held {
     bytes: usize,
 }
 
+#[derive(Clone)]
 enum Chunk {
     InMemory(RecordBatch),
-    Spilled { offset: u64, length: usize },
+    Spilled(Spilled),
+}
+
+#[derive(Clone, Copy)]
+struct Spilled {
+    file: usize,
+    offset: u64,
+    length: usize,
+    rows: usize,
 }
 
 impl Cells {
     /// Cells that hold `budget` bytes in memory and spill the rest into `spill_dir`.
     pub fn new(budget: usize, spill_dir: PathBuf) -> Self {
-        Self { budget, spill_dir, held: Mutex::default(), spill: Mutex::default() }
+        Self { budget, spill_dir, held: Mutex::default(), schema: OnceLock::new(), files: Default::default() }
     }
 
     /// Adds rows to a cell, which gives them back in the order of `position`.
     pub fn push(&self, cell: usize, position: u64, rows: RecordBatch) -> Result<()> {
+        self.require_schema(rows.schema_ref())?;
         let bytes = rows.get_array_memory_size();
         let fits = {
             let mut held = lock(&self.held);
@@ -69,9 +82,26 @@ impl Cells {
             held.bytes += if fits { bytes } else { 0 };
             fits
         };
-        let chunk = if fits { Chunk::InMemory(rows) } else { self.spill(&rows)? };
+        let chunk = if fits { Chunk::InMemory(rows) } else { self.spill(&pack(&rows)?, rows.num_rows())? };
         lock(&self.held).cells.entry(cell).or_default().push((position, chunk));
         Ok(())
+    }
+
+    /// The number of rows in a cell.
+    pub fn rows(&self, cell: usize) -> usize {
+        let rows = |(_, chunk): &(u64, Chunk)| match chunk {
+            Chunk::InMemory(rows) => rows.num_rows(),
+            Chunk::Spilled(spilled) => spilled.rows,
+        };
+        lock(&self.held).cells.get(&cell).into_iter().flatten().map(rows).sum()
+    }
+
+    /// The rows of a cell, which keeps them.
+    pub fn peek(&self, cell: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+        self.chunks(cell).map(|(_, chunk)| match chunk {
+            Chunk::InMemory(rows) => Ok(rows),
+            Chunk::Spilled(spilled) => self.read_back(spilled),
+        })
     }
 
     /// Empties a cell. Spilled rows are read back one chunk at a time.
@@ -83,35 +113,68 @@ impl Cells {
                 lock(&self.held).bytes -= rows.get_array_memory_size();
                 Ok(rows)
             }
-            Chunk::Spilled { offset, length } => self.read_back(offset, length),
+            Chunk::Spilled(spilled) => self.read_back(spilled),
         })
     }
 
-    fn spill(&self, rows: &RecordBatch) -> Result<Chunk> {
-        let mut writer = StreamWriter::try_new(
-            Vec::with_capacity(rows.get_array_memory_size() + 256 * rows.num_columns()),
-            rows.schema_ref(),
-        )?;
-        writer.write(rows)?;
-        let encoded = writer.into_inner()?;
-        let offset = self.with_file(|file| {
+    /// The chunks of a cell, for [`Self::import`]. Each is its cell, position, rows and length, and then packed rows.
+    pub fn export(&self, cell: usize) -> impl Iterator<Item = Result<Vec<u8>>> {
+        self.chunks(cell).map(move |(position, chunk)| {
+            let (rows, packed) = match chunk {
+                Chunk::InMemory(rows) => (rows.num_rows(), pack(&rows)?),
+                Chunk::Spilled(spilled) => (spilled.rows, self.read_packed(spilled)?),
+            };
+            let header = [cell as u64, position, rows as u64, packed.len() as u64].map(u64::to_le_bytes);
+            Ok([header.as_flattened(), &packed].concat())
+        })
+    }
+
+    /// Spills chunks that other cells exported, one after another, into the same cells here.
+    pub fn import(&self, schema: &SchemaRef, mut chunks: &[u8]) -> Result<()> {
+        self.require_schema(schema)?;
+        while !chunks.is_empty() {
+            let [cell, position, rows, length] = take_numbers(&mut chunks)?;
+            let chunk = self.spill(take(&mut chunks, length as usize)?, rows as usize)?;
+            lock(&self.held).cells.entry(cell as usize).or_default().push((position, chunk));
+        }
+        Ok(())
+    }
+
+    fn require_schema(&self, schema: &SchemaRef) -> Result<()> {
+        let differs = || ArrowError::SchemaError("the rows of all cells must have one schema".into());
+        (self.schema.get_or_init(|| schema.clone()) == schema).then_some(()).ok_or_else(differs)
+    }
+
+    fn chunks(&self, cell: usize) -> impl Iterator<Item = (u64, Chunk)> {
+        let mut chunks = lock(&self.held).cells.get(&cell).cloned().unwrap_or_default();
+        chunks.sort_by_key(|(position, _)| *position);
+        chunks.into_iter()
+    }
+
+    fn spill(&self, packed: &[u8], rows: usize) -> Result<Chunk> {
+        let idle = (0..SPILL_FILES).find_map(|file| Some((file, self.files[file].try_lock().ok()?)));
+        let (file, mut slot) = idle.unwrap_or_else(|| (0, lock(&self.files[0])));
+        let offset = self.with_file(&mut slot, |file| {
             let offset = file.seek(SeekFrom::End(0))?;
-            file.write_all(&encoded).map(|()| offset)
+            file.write_all(packed).map(|()| offset)
         })?;
-        Ok(Chunk::Spilled { offset, length: encoded.len() })
+        Ok(Chunk::Spilled(Spilled { file, offset, length: packed.len(), rows }))
     }
 
-    fn read_back(&self, offset: u64, length: usize) -> Result<RecordBatch> {
-        let mut encoded = Vec::with_capacity(length);
-        self.with_file(|file| {
-            file.seek(SeekFrom::Start(offset)).and_then(|_| file.take(length as u64).read_to_end(&mut encoded))
-        })?;
-        let rows = StreamDecoder::new().decode(&mut Buffer::from_vec(encoded))?;
-        rows.ok_or_else(|| ArrowError::IpcError("a spilled chunk holds no rows".into()))
+    fn read_back(&self, spilled: Spilled) -> Result<RecordBatch> {
+        unpack(&self.read_packed(spilled)?, self.schema.get_or_init(|| Schema::empty().into()).clone(), spilled.rows)
     }
 
-    fn with_file<T>(&self, action: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
-        let result = match &mut *lock(&self.spill) {
+    fn read_packed(&self, Spilled { file, offset, length, .. }: Spilled) -> Result<Vec<u8>> {
+        let mut packed = vec![0; length];
+        self.with_file(&mut lock(&self.files[file]), |file| {
+            file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut packed))
+        })?;
+        Ok(packed)
+    }
+
+    fn with_file<T>(&self, slot: &mut Option<File>, action: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
+        let result = match slot {
             Some(file) => action(file),
             unopened => tempfile::tempfile_in(&self.spill_dir).and_then(|file| action(unopened.insert(file))),
         };
@@ -122,6 +185,6 @@ impl Cells {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

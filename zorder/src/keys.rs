@@ -60,8 +60,18 @@ impl KeyColumn {
 
     /// The rows with the smallest and the largest value.
     pub(crate) fn extremes(&self, rows: &[u32]) -> Option<(u32, u32)> {
-        fn of<T: Ord>(rows: &[u32], value: impl Fn(u32) -> T) -> Option<(u32, u32)> {
-            rows.iter().copied().min_by_key(|&row| value(row)).zip(rows.iter().copied().max_by_key(|&row| value(row)))
+        fn of<T: Ord + Copy>(rows: &[u32], value: impl Fn(u32) -> T) -> Option<(u32, u32)> {
+            let mut entries = rows.iter().map(|&row| (value(row), row));
+            let first = entries.next()?;
+            let (mut min, mut max) = (first, first);
+            for entry in entries {
+                if entry.0 < min.0 {
+                    min = entry;
+                } else if entry.0 > max.0 {
+                    max = entry;
+                }
+            }
+            Some((min.1, max.1))
         }
         match self {
             Self::Numbers(values) => of(rows, |row| values[row as usize]),

@@ -33,6 +33,7 @@ mod arrange;
 mod cells;
 mod gather;
 mod keys;
+mod pack;
 mod quality;
 mod sample;
 mod split;

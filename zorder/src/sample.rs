@@ -1,12 +1,18 @@
 //! A uniform sample of key rows, and the ranks that it gives to values.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{ArrayRef, BooleanArray};
-use arrow::compute::filter;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{concat, filter};
+use arrow::datatypes::UInt64Type;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
 
 use crate::Result;
+use crate::cells::lock;
 use crate::keys::KeyColumn;
+use crate::pack::take_numbers;
 
 /// What ranking one sampled value costs, on top of the value itself.
 const RANKING_BYTES: usize = 64;
@@ -17,6 +23,7 @@ const RANKING_BYTES: usize = 64;
 /// order. Whether a row is kept depends on its position alone, so the order of offers is irrelevant.
 pub struct Sample {
     max_bytes: usize,
+    weights: Vec<u32>,
     state: Mutex<State>,
 }
 
@@ -36,39 +43,102 @@ impl Sample {
     /// A sample that keeps about `rate` of the rows, and thins itself to stay under `max_bytes`.
     pub fn new(rate: f64, max_bytes: usize) -> Self {
         let threshold = (rate * u64::MAX as f64) as u64;
-        Self { max_bytes, state: Mutex::new(State { threshold, rows_offered: 0, bytes: 0, chunks: Vec::new() }) }
+        Self {
+            max_bytes,
+            weights: Vec::new(),
+            state: Mutex::new(State { threshold, rows_offered: 0, bytes: 0, chunks: Vec::new() }),
+        }
+    }
+
+    /// Has a tree cut each key this many times as finely as one of weight 1, which is the default.
+    pub fn weighted(self, weights: &[u32]) -> Self {
+        Self { weights: weights.to_vec(), ..self }
     }
 
     /// Offers rows whose positions count up from `first_position`.
     pub fn offer(&self, keys: &[ArrayRef], first_position: u64) -> Result<()> {
         let rows = keys.first().map_or(0, |key| key.len()) as u64;
-        let offered = Chunk { keys: keys.to_vec(), positions: (first_position..first_position + rows).collect() };
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = offered.thinned(state.threshold)?;
-        state.rows_offered += rows;
-        state.bytes += kept.bytes();
-        state.chunks.push(kept);
-        while state.bytes > self.max_bytes && state.threshold > 0 {
-            state.threshold /= 2;
-            state.chunks = state.chunks.iter().map(|chunk| chunk.thinned(state.threshold)).collect::<Result<_>>()?;
-            state.bytes = state.chunks.iter().map(Chunk::bytes).sum();
+        let all = Chunk { keys: keys.to_vec(), positions: (first_position..first_position + rows).collect() };
+        // Most rows are dropped outside the lock. The threshold only ever falls.
+        let threshold = lock(&self.state).threshold;
+        self.add(all.thinned(threshold)?, rows, threshold)
+    }
+
+    /// The sample for [`Self::merge`]: its rows offered, its threshold, and its rows as an Arrow stream.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let (keys, positions) = self.rows()?;
+        let state = lock(&self.state);
+        let mut bytes = [state.rows_offered, state.threshold].map(u64::to_le_bytes).concat();
+        let columns = [Arc::new(UInt64Array::from(positions)) as ArrayRef].into_iter().chain(keys);
+        let rows = RecordBatch::try_from_iter(columns.enumerate().map(|(place, column)| (place.to_string(), column)))?;
+        StreamWriter::try_new(&mut bytes, rows.schema_ref())?.write(&rows)?;
+        Ok(bytes)
+    }
+
+    /// Adds a sample of other positions. The two are thinned to one rate.
+    pub fn merge(&self, mut bytes: &[u8]) -> Result<()> {
+        let [rows_offered, threshold] = take_numbers(&mut bytes)?;
+        for rows in StreamReader::try_new(bytes, None)? {
+            if let [positions, keys @ ..] = rows?.columns()
+                && let Some(positions) = positions.as_primitive_opt::<UInt64Type>().filter(|_| !keys.is_empty())
+            {
+                self.add(
+                    Chunk { keys: keys.to_vec(), positions: positions.values().to_vec() },
+                    rows_offered,
+                    threshold,
+                )?;
+            }
         }
         Ok(())
     }
 
-    pub(crate) fn rank(self) -> Result<Ranked> {
-        let State { rows_offered, mut chunks, .. } = self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+    /// `chunk` is what `threshold` left of `rows` rows.
+    fn add(&self, chunk: Chunk, rows: u64, threshold: u64) -> Result<()> {
+        let mut state = lock(&self.state);
+        if threshold < state.threshold {
+            state.thin(threshold)?;
+        }
+        let kept = chunk.thinned(state.threshold)?;
+        state.rows_offered += rows;
+        state.bytes += kept.bytes();
+        state.chunks.push(kept);
+        while state.bytes > self.max_bytes && state.threshold > 0 {
+            let half = state.threshold / 2;
+            state.thin(half)?;
+        }
+        Ok(())
+    }
+
+    /// The sampled rows of each key, and their positions, which ascend. There are no keys if nothing was offered.
+    pub fn rows(&self) -> Result<(Vec<ArrayRef>, Vec<u64>)> {
+        let chunks = &mut lock(&self.state).chunks;
         chunks.sort_by_key(|chunk| chunk.positions.first().copied());
-        let positions = chunks.iter().flat_map(|chunk| &chunk.positions).copied().collect();
-        let columns = KeyColumn::concatenated(&chunks.into_iter().map(|chunk| chunk.keys).collect::<Vec<_>>())?;
-        Ok(Ranked { keys: columns.into_iter().map(RankedKey::new).collect(), positions, rows_offered })
+        let key = |key: usize| concat(&chunks.iter().map(|chunk| chunk.keys[key].as_ref()).collect::<Vec<_>>());
+        let keys = (0..chunks.first().map_or(0, |chunk| chunk.keys.len())).map(key).collect::<Result<_>>()?;
+        Ok((keys, chunks.iter().flat_map(|chunk| &chunk.positions).copied().collect()))
+    }
+
+    pub(crate) fn rank(self) -> Result<Ranked> {
+        let (keys, positions) = self.rows()?;
+        let State { rows_offered, .. } = self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let weights = self.weights.into_iter().chain(std::iter::repeat(1));
+        let keys = keys.iter().zip(weights).map(|(key, weight)| Ok(RankedKey::new(KeyColumn::new(key)?, weight)));
+        Ok(Ranked { keys: keys.collect::<Result<_>>()?, positions, rows_offered })
+    }
+}
+
+impl State {
+    fn thin(&mut self, threshold: u64) -> Result<()> {
+        self.chunks = self.chunks.iter().map(|chunk| chunk.thinned(threshold)).collect::<Result<_>>()?;
+        (self.threshold, self.bytes) = (threshold, self.chunks.iter().map(Chunk::bytes).sum());
+        Ok(())
     }
 }
 
 impl Chunk {
     fn thinned(&self, threshold: u64) -> Result<Self> {
-        let keeps = |position: &u64| scramble(*position) <= threshold;
-        let mask = BooleanArray::from(self.positions.iter().map(keeps).collect::<Vec<_>>());
+        let keeps = |row: usize| scramble(self.positions[row]) <= threshold;
+        let mask = BooleanArray::from(BooleanBuffer::collect_bool(self.positions.len(), keeps));
         Ok(Self {
             keys: self.keys.iter().map(|key| filter(key, &mask)).collect::<Result<_>>()?,
             positions: mask.values().set_indices().map(|row| self.positions[row]).collect(),
@@ -98,6 +168,7 @@ pub(crate) struct Ranked {
 
 pub(crate) struct RankedKey {
     pub(crate) values: KeyColumn,
+    pub(crate) weight: f64,
     sorted_rows: Vec<u32>,
     /// For each row, how many sampled values are smaller.
     pub(crate) ranks: Vec<u32>,
@@ -106,7 +177,7 @@ pub(crate) struct RankedKey {
 }
 
 impl RankedKey {
-    fn new(values: KeyColumn) -> Self {
+    fn new(values: KeyColumn, weight: u32) -> Self {
         let mut sorted_rows: Vec<u32> = (0..values.len() as u32).collect();
         values.sort(&mut sorted_rows);
         let (mut ranks, mut run_ends) = (vec![0; values.len()], vec![0; values.len()]);
@@ -118,7 +189,7 @@ impl RankedKey {
             run_ends[rank as usize] = rank + run.len() as u32;
             rank += run.len() as u32;
         }
-        Self { values, sorted_rows, ranks, run_ends }
+        Self { values, weight: weight.into(), sorted_rows, ranks, run_ends }
     }
 
     /// The middle of the ranks that any value would share with its equals in the sample.

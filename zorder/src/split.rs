@@ -25,7 +25,7 @@ pub(crate) struct Split {
 /// the left side to the front. Keeping a run whole may cost one more part.
 pub(crate) fn split(sample: &Ranked, rows: &mut [u32], parts: usize, capacity: f64) -> Split {
     let ranks_of = |key: &RankedKey| rows.iter().map(|&row| key.ranks[row as usize]).collect::<Vec<_>>();
-    let widths: Vec<f64> = sample.keys.iter().map(|key| useful_width(key, &mut ranks_of(key))).collect();
+    let widths: Vec<f64> = sample.keys.iter().map(|key| key.weight * useful_width(key, &mut ranks_of(key))).collect();
     let key = widest(&widths);
     let mut ranks = ranks_of(&sample.keys[key]);
     let on_edge = [parts, parts + 1].into_iter().find_map(|parts| {

@@ -183,3 +183,38 @@ fn gathering_agrees_with_arrow() {
         arrow::compute::interleave_record_batch(&batches.each_ref(), &wide).unwrap()
     );
 }
+
+#[test]
+fn packed_rows_come_back_the_same() {
+    for span in [1, 256, 257, 65_536, 65_537, 1 << 32, (1 << 32) + 1, u64::MAX] {
+        let value = |row: u64| i64::MIN.wrapping_add_unsigned([0, span - 1, scramble(row) % span][row as usize % 3]);
+        let rows = || (0..100u64).map(|row| Some(row).filter(|row| row % 7 != 1));
+        let nullable: Int64Array = rows().map(|row| Some(value(row?))).collect();
+        let texts: StringArray = rows().map(|row| Some("é".repeat((scramble(row?) % span % 300) as usize))).collect();
+        let columns: [ArrayRef; 6] = [
+            Arc::new(arrow::compute::is_null(&nullable).unwrap()),
+            ints(&(0..100).map(value).collect::<Vec<_>>()),
+            Arc::new(texts),
+            Arc::new(arrow::array::Date32Array::from_iter_values((0..100).map(|row| value(row) as i32))),
+            Arc::new(Float64Array::from_iter_values((0..100).map(|row| f64::from_bits(value(row) as u64)))),
+            Arc::new(nullable),
+        ];
+        let batch = RecordBatch::try_from_iter(["a", "b", "c", "d", "e", "f"].into_iter().zip(columns)).unwrap();
+        for batch in [batch.slice(3, 90), batch.slice(5, 0), batch.project(&[1, 2]).unwrap(), batch] {
+            let packed = pack::pack(&batch).unwrap();
+            assert_eq!(pack::unpack(&packed, batch.schema(), batch.num_rows()).unwrap(), batch);
+            assert!(pack::unpack(&packed[..packed.len() / 2], batch.schema(), batch.num_rows()).is_err());
+        }
+    }
+}
+
+#[test]
+fn a_heavier_key_gets_more_of_the_splits() {
+    let values = [uniform(0), uniform(1)];
+    let (keys, sample) = (values.each_ref().map(|key| ints(key)), Sample::new(1.0, usize::MAX).weighted(&[4, 1]));
+    sample.offer(&keys, 0).unwrap();
+    let cells = SplitTree::build(sample, files_of(ROWS.div_ceil(64))).unwrap().route(&keys, 0).unwrap();
+    let first: Vec<usize> = (0..cells.len()).filter(|&row| cells[row] == 0).collect();
+    let slabs = values.map(|key| span(&key, &first)).map(|(low, high)| (1e6 / (high - low) as f64).round());
+    assert_eq!(slabs, [16.0, 4.0]);
+}

@@ -201,7 +201,7 @@ impl Catalog for RestCatalog {
                 (Ok(None), Some(_)) if self.load().await?.is_some_and(|now| now.file != base.file) => {
                     return Ok(Outcome::LostRace);
                 }
-                (_, Some((false, error))) => return Err(error),
+                (Ok(None), Some((false, error))) => return Err(error),
                 (Err(error), _) => doubt = doubt.or(Some(error)),
                 (Ok(None), None) => {}
             }

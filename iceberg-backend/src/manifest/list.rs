@@ -8,7 +8,6 @@ use iceberg::io::{FileMetadata, FileWrite};
 use iceberg::spec::{FieldSummary, ManifestContentType, ManifestFile, ManifestListWriter};
 use skipping_core::{Error, Result};
 
-use super::damaged;
 use crate::avro::{Container, Cursor, Shape};
 use crate::metadata::Snapshot;
 
@@ -16,7 +15,9 @@ pub(crate) fn read_list(location: &str, file: &[u8], snapshot: &Snapshot) -> Res
     let manifests = Container::open(file).and_then(|container| container.records(manifest));
     // A list that ends after its header is valid Avro, and would pass for an empty table.
     let has_files = snapshot.total("total-data-files").is_some_and(|files| files > 0);
-    manifests.filter(|manifests| !(manifests.is_empty() && has_files)).ok_or_else(|| damaged(location))
+    manifests
+        .filter(|manifests| !(manifests.is_empty() && has_files))
+        .ok_or_else(|| Error::damaged(location, "it is not a whole manifest list"))
 }
 
 fn manifest(cursor: &mut Cursor, shape: &Shape) -> Option<ManifestFile> {

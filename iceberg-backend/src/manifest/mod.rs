@@ -75,7 +75,3 @@ impl Metrics {
         carry(&mut self.upper_bounds, old.upper_bounds, ids);
     }
 }
-
-fn damaged(location: &str) -> skipping_core::Error {
-    skipping_core::Error::corrupt(format!("{location} is damaged or cut short; restore it from a copy"))
-}

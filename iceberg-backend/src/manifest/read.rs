@@ -1,9 +1,9 @@
 //! Reading a manifest's live entries.
 
 use iceberg::spec::{ManifestContentType, ManifestFile};
-use skipping_core::{Result, Type, Value};
+use skipping_core::{Error, Result, Type, Value};
 
-use super::{Content, Entry, Status, damaged};
+use super::{Content, Entry, Status};
 use crate::avro::{Container, Cursor, Scalar, Shape};
 use crate::bounds;
 use crate::partition::Spec;
@@ -19,13 +19,13 @@ pub(crate) fn read_manifest(
     let reader = EntryReader { manifest, spec, wanted };
     let entries =
         Container::open(file).and_then(|container| container.records(|cursor, shape| reader.entry(cursor, shape)));
-    let mut entries = entries.ok_or_else(|| damaged(location))?;
+    let mut entries = entries.ok_or_else(|| Error::damaged(location, "it is not a whole manifest"))?;
     entries.retain(|entry| entry.status != Status::Deleted);
     // A file that ends between two blocks is valid Avro.
     if manifest.added_files_count.unwrap_or(0) as usize + manifest.existing_files_count.unwrap_or(0) as usize
         > entries.len()
     {
-        return Err(damaged(location));
+        return Err(Error::damaged(location, "its entries do not add up"));
     }
     if let Some(mut next) =
         manifest.first_row_id.filter(|_| manifest.content == ManifestContentType::Data).map(|id| id as i64)

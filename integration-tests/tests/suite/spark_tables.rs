@@ -77,6 +77,21 @@ async fn every_version_survives_maintenance(fixture: &Fixture) {
     }
 }
 
+async fn every_version_survives_an_executor(fixture: &Fixture) {
+    for (place, step) in fixture.steps.iter().enumerate() {
+        let lake = fixture.at(place).await;
+        let mut table = std::sync::Arc::new(crate::spread::Elsewhere::new(&lake)).open().await;
+        table.analyze(AnalyzeOptions::default()).await.unwrap();
+        assert!(table.optimize(zorder(&["id"], 3)).await.unwrap().committed);
+        assert_eq!(
+            (rows(&lake).await, table.verify().await.unwrap().faults.len()),
+            (step.rows.clone(), 0),
+            "{}",
+            step.change
+        );
+    }
+}
+
 async fn every_commit_is_a_rival(fixture: &Fixture) {
     for (place, step) in fixture.steps.iter().enumerate().skip(1) {
         let statements = [
@@ -125,6 +140,7 @@ async fn every_commit_is_a_rival(fixture: &Fixture) {
 async fn check(name: &str) {
     let fixture = Fixture::named(name);
     every_version_survives_maintenance(&fixture).await;
+    every_version_survives_an_executor(&fixture).await;
     every_commit_is_a_rival(&fixture).await;
 }
 

@@ -3,11 +3,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Partition;
 use crate::{ColumnId, Field, FileStats};
 
 /// A live data file.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct DataFile {
     /// The file's path exactly as the table's metadata records it.
     pub key: String,
@@ -47,7 +49,7 @@ impl DataFile {
 }
 
 /// The row deletes of one data file.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Deletes {
     /// The backend's descriptions of deletion vectors and position delete files, sorted. Equal
     /// descriptions delete the same rows.
@@ -59,7 +61,7 @@ pub struct Deletes {
 }
 
 /// A file that deletes every row that equals one of its own on some fields.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EqualityDelete {
     /// Where the file is.
     pub location: String,
@@ -70,7 +72,7 @@ pub struct EqualityDelete {
 }
 
 /// What a row's id and version are where its file does not store them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lineage {
     /// The id of the file's first row; the others count up from it.
     pub first_row_id: Option<i64>,
@@ -79,7 +81,7 @@ pub struct Lineage {
 }
 
 /// A data file that is written but not yet committed.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NewFile {
     /// The path from the table's folder, with nothing escaped.
     pub relative_path: String,

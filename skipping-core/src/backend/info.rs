@@ -18,6 +18,8 @@ pub struct TableInfo {
     pub sql_name: String,
     /// Its folder.
     pub storage: Storage,
+    /// A location and version at which a [`TableSource`](super::TableSource) gives exactly this, with no catalog.
+    pub pinned_at: (String, Option<i64>),
     /// Whether a commit is a conditional put to the store, rather than a call to a catalog.
     pub commits_by_put: bool,
     /// The Delta version or Iceberg snapshot id; `None` before the first.
@@ -40,6 +42,8 @@ pub struct TableInfo {
     pub features: Vec<String>,
     /// The columns that the table declares itself clustered by.
     pub clustering: Vec<ColumnId>,
+    /// The columns of a sort order that the table declares for its writers.
+    pub sorted_by: Vec<ColumnId>,
     /// The hidden fields that keep a rewritten row's id and version, where the table tracks them.
     pub lineage: Option<[Field; 2]>,
     /// Where new data files go in the folder: nothing, or a path that ends in a slash.

@@ -88,7 +88,7 @@ pub enum Operation {
 pub struct FileRequest {
     /// The columns whose statistics are decoded.
     pub columns: BTreeSet<ColumnId>,
-    /// Lets the backend pass over groups of files, by [`Self::may_match`].
+    /// Lets the backend pass over groups of files, by [`Self::may_match`], and single ones, by [`Self::keeps`].
     pub filter: Option<Arc<Filter>>,
     /// Gives statistics as other engines would take them, without allowing for writers' known faults.
     pub as_stored: bool,
@@ -103,6 +103,11 @@ impl FileRequest {
             .as_ref()
             .is_none_or(|filter| filter.judge(&FileFacts::of_partitions(table, spec, partitions)) != Verdict::None)
     }
+
+    /// Whether a file may hold a match, going by its partition, row count and statistics.
+    pub fn keeps(&self, table: &TableInfo, file: &DataFile) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.judge(&FileFacts::of_file(table, file)) != Verdict::None)
+    }
 }
 
 /// A part of a table's files.
@@ -110,7 +115,7 @@ impl FileRequest {
 pub struct Listing {
     /// Files that may match.
     pub files: Vec<DataFile>,
-    /// The number of files that were passed over unread.
+    /// The number of files that were passed over.
     pub skipped_files: u64,
 }
 
@@ -140,6 +145,8 @@ pub struct Rewrite {
     pub filter: Option<String>,
     /// The columns that the rows were clustered by.
     pub keys: Vec<ColumnId>,
+    /// Whether `maintain` asked for it, rather than a user.
+    pub automatic: bool,
 }
 
 /// How an attempt to commit ended.
@@ -175,4 +182,8 @@ pub struct HistoryEntry {
     pub operation: String,
     /// Its parameters and metrics.
     pub details: Properties,
+    /// The columns that it clustered rows by, as SQL spells them.
+    pub zorder_by: Vec<String>,
+    /// Whether it was routine upkeep, rather than a user's request.
+    pub automatic: bool,
 }

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{DataFile, TableInfo};
 use crate::{ColumnId, Facts, Range, Result, Type, Value};
 
 /// The partition values of a file.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Partition {
     /// The partitioning, in [`TableInfo::specs`].
     pub spec: i32,

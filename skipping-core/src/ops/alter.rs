@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::commit::{commit, require_writable};
 use crate::backend::{Backend, Change, Operation};
+use crate::properties::tuning;
 use crate::workers::Workers;
 use crate::{Properties, PropertyChange, Result};
 
@@ -17,7 +18,9 @@ pub struct AlterReport {
 }
 
 pub(super) fn changed_properties(table: &dyn Backend, change: &PropertyChange) -> Result<Properties> {
-    table.complete_properties(change.apply(table.info())?)
+    let mut properties = change.apply(table.info())?;
+    tuning::cede(&mut properties, table.info(), change);
+    table.complete_properties(properties)
 }
 
 pub(crate) fn alter(table: &dyn Backend, workers: &Workers, change: &PropertyChange) -> Result<AlterReport> {

@@ -7,11 +7,12 @@ use serde::Serialize;
 
 use super::commit::{MAX_ROUNDS, commit, kept_changing, require_writable, still_live};
 use super::listing::{each_file, sort_oldest_first, total_rows};
+use super::spread::Driver;
 use crate::backend::{Backend, Change, FileRequest, Operation};
 use crate::parquet_io::{Part, Reader, Request};
 use crate::stats::Collector;
 use crate::workers::{Workers, lock};
-use crate::{ColumnId, DataFile, Detail, FileStats, Result, TableInfo};
+use crate::{ColumnId, ColumnStats, DataFile, Detail, FileStats, Result, TableInfo};
 
 /// The most files in one commit, so that a long run keeps what it has done.
 const FILES_PER_COMMIT: usize = 20_000;
@@ -21,6 +22,13 @@ const FILES_PER_COMMIT: usize = 20_000;
 pub struct AnalyzeOptions {
     /// Reads only the files that lack a statistic of a selected column, and trusts the others.
     pub missing_only: bool,
+}
+
+/// What becomes of a file's statistics for columns outside the selection.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unselected {
+    Drop,
+    Recompute,
 }
 
 /// What ANALYZE did.
@@ -38,12 +46,17 @@ pub struct AnalyzeReport {
     pub files_updated: u64,
 }
 
-pub(crate) fn analyze(table: &dyn Backend, workers: &Workers, options: &AnalyzeOptions) -> Result<AnalyzeReport> {
+pub(crate) fn analyze(
+    table: &dyn Backend,
+    workers: &Workers,
+    options: &AnalyzeOptions,
+    unselected: Unselected,
+) -> Result<AnalyzeReport> {
     let (mut report, mut done) = (AnalyzeReport::default(), HashSet::new());
     let mut replanned = None;
     for _ in 0..MAX_ROUNDS {
         let current = replanned.as_deref().unwrap_or(table);
-        if analyze_once(current, workers, options, &mut done, &mut report)? {
+        if analyze_once(current, workers, options, unselected, &mut done, &mut report)? {
             return Ok(report);
         }
         let newest = workers.wait(table.refresh())?;
@@ -64,6 +77,7 @@ fn analyze_once(
     table: &dyn Backend,
     workers: &Workers,
     options: &AnalyzeOptions,
+    unselected: Unselected,
     done: &mut HashSet<String>,
     report: &mut AnalyzeReport,
 ) -> Result<bool> {
@@ -85,11 +99,25 @@ fn analyze_once(
     })?;
     sort_oldest_first(&mut files);
 
+    let columns_of = |file: &DataFile| {
+        let detail = |stats: &ColumnStats| match stats.min.as_ref().or(stats.max.as_ref()) {
+            Some(_) => Detail::Bounds { prefix: Some(info.format.prefix_length(&info.properties)) },
+            None => Detail::Counts,
+        };
+        let others = file
+            .stats
+            .iter()
+            .filter(|(id, _)| unselected == Unselected::Recompute && info.selection.detail(**id).is_none());
+        columns.iter().copied().chain(others.map(|(&id, stats)| (id, detail(stats)))).collect()
+    };
     workers.begin("Analyzing", total_rows(&files));
     let (reader, mut is_whole) = (Reader::new(table, workers), true);
     for files in files.chunks(FILES_PER_COMMIT) {
         // Statistics cover deleted rows too: restoring the table may bring them back.
-        let measured = measure(&reader, info, workers, files, &|_| columns.clone(), true)?;
+        let measured = match Driver::new(info, workers) {
+            Some(driver) => driver.measure(files, columns_of)?,
+            None => measure(&reader, info, workers, files, &columns_of, true)?,
+        };
         let restated = files
             .iter()
             .zip(measured)

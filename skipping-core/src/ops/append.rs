@@ -9,8 +9,8 @@ use serde::Serialize;
 use zorder::Cells;
 
 use super::alter::changed_properties;
-use super::commit::{commit, commit_files, require_writable};
-use super::optimize::Scatter;
+use super::commit::{commit, commit_files, require_all_rows, require_writable};
+use super::optimize::{Clusterer, Order, Scatter, Share};
 use crate::backend::{Backend, Change, NewFile, Operation, Partition};
 use crate::parquet_io::{Conversion, Origin, Output, Sizing, batch_bytes};
 use crate::schema::fields_from_arrow;
@@ -81,6 +81,9 @@ pub(crate) fn append(
     require_options_hold(table, options)?;
     let sizing = Sizing::new(info, options.target_file_size, options.max_rows_per_file)?;
     let output = Output::new(info, workers, &[])?;
+    let keys = Some(info.own_keys()).filter(|keys| info.is_predictive() && !keys.is_empty());
+    let order =
+        keys.map(|keys| Order::of_keys(info, keys, options.target_file_size, options.max_rows_per_file)).transpose()?;
 
     workers.begin("Writing", None);
     let files = workers.in_order(
@@ -88,8 +91,8 @@ pub(crate) fn append(
         [rows].into_iter(),
         |rows, sink| conform(info, workers, rows, sink),
         |batches| {
-            if !info.partition_fields(info.spec).is_empty() {
-                return write_partitioned(info, workers, &output, sizing, batches);
+            if order.is_some() || !info.partition_fields(info.spec).is_empty() {
+                return write_partitioned(info, workers, &output, sizing, order.as_ref(), batches);
             }
             let whole = Partition { spec: info.spec, values: Vec::new() };
             let mut writer = output.writer(&whole, sizing);
@@ -174,15 +177,16 @@ fn conform(table: &TableInfo, workers: &Workers, rows: Box<dyn RecordBatchReader
 }
 
 /// Gathers each partition's rows before writing any, so that scattered input still gives few files
-/// and only one file is open on each thread.
+/// and only one file is open on each thread. With an `order`, a partition that gets enough rows is clustered.
 fn write_partitioned(
     table: &TableInfo,
     workers: &Workers,
     output: &Output,
     sizing: Sizing,
+    order: Option<&Order>,
     batches: &mut dyn Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Vec<NewFile>> {
-    let (mut files, mut batches) = (Vec::new(), batches.peekable());
+    let (mut files, mut batches, mut rows_in) = (Vec::new(), batches.peekable(), 0);
     while batches.peek().is_some() {
         let cells = Cells::new(workers.cell_memory(), workers.settings.spill_dir.clone());
         let (mut scatter, mut partitions) = (Scatter::new(&cells, workers), HashMap::new());
@@ -190,20 +194,28 @@ fn write_partitioned(
         while let Some(batch) = batches.next_if(|_| waiting < MAX_WAITING_BYTES).transpose()? {
             let (position, numbers) = (waiting, partition_numbers(table, &batch, &mut partitions)?);
             waiting += batch_bytes(&batch) as u64 + 1;
+            rows_in += batch.num_rows() as u64;
             scatter.add(batch, numbers, position, partitions.len())?;
         }
         scatter.flush()?;
         let mut partitions: Vec<_> = partitions.into_iter().collect();
         partitions.sort_by_key(|(_, number)| *number);
-        let written = workers.map(workers.threads(), partitions.into_iter(), |(values, number)| {
+        let shares_threads = order.is_some() && partitions.len() < workers.threads();
+        let share = if shares_threads { Share::all(workers) } else { Share::one_thread(workers) };
+        let written = workers.map(workers.threads() / share.lanes, partitions.into_iter(), |(values, number)| {
             let partition = Partition { spec: table.spec, values };
+            if let Some(clusterer) = order.map(|order| Clusterer { table, workers, output, order, share })
+                && let Some(files) = clusterer.cluster_waiting(&cells, number as usize, &partition)?
+            {
+                return Ok(files);
+            }
             let mut writer = output.writer(&partition, sizing);
             cells.drain(number as usize).try_for_each(|batch| writer.write(batch?))?;
             writer.finish()
         })?;
         files.extend(written.into_iter().flatten());
     }
-    Ok(files)
+    require_all_rows(rows_in, &files).map(|()| files)
 }
 
 /// The number of each row's partition. New partitions are added to `partitions`.

@@ -29,6 +29,15 @@ pub(super) fn require_writable(table: &dyn Backend, workers: &Workers, operation
     if table.info().commits_by_put { workers.wait(table.info().storage.require_conditional_put()) } else { Ok(()) }
 }
 
+pub(super) fn require_all_rows(rows_in: u64, written: &[NewFile]) -> Result<()> {
+    match written.iter().map(|file| file.rows).sum::<u64>() {
+        rows_out if rows_out == rows_in => Ok(()),
+        rows_out => {
+            Err(Error::internal(format!("{rows_in} rows were read but {rows_out} written, so nothing was committed")))
+        }
+    }
+}
+
 /// Commits what `change_for` makes of the newest version; `None` from it ends the loop.
 pub(super) fn commit(
     planned_on: &dyn Backend,

@@ -202,7 +202,7 @@ fn diagnose(table: &TableInfo, condition: &Filter, file: &DataFile) -> (Cause, V
         };
         !file.stats.get(id).is_some_and(is_usable)
     };
-    let has_bounds = |id: &ColumnId| matches!(table.selection.detail(*id), Some(crate::Detail::Bounds { .. }));
+    let has_bounds = |id: &ColumnId| table.selection.has_bounds(*id);
     let lacks_nan_count = |id: &ColumnId| {
         table.schema[*id].field.ty.is_float() && file.stats.get(id).is_none_or(|stats| stats.nan_count.is_none())
     };

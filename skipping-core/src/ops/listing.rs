@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::backend::{Backend, FileFacts, FileRequest};
 use crate::workers::Workers;
+use crate::workload::record;
 use crate::{DataFile, Filter, Result, TableInfo, Verdict};
 
 /// The files that may hold matching rows.
@@ -95,6 +96,10 @@ pub(super) fn matching_files(
     Ok((kept, listed + skipped))
 }
 
+pub(super) fn bytes_of(files: &[DataFile]) -> u64 {
+    files.iter().map(|file| file.bytes).sum()
+}
+
 /// The rows of these files, where all of them say.
 pub(super) fn total_rows<'a>(files: impl IntoIterator<Item = &'a DataFile>) -> Option<u64> {
     files.into_iter().map(|file| file.rows).sum()
@@ -103,6 +108,11 @@ pub(super) fn total_rows<'a>(files: impl IntoIterator<Item = &'a DataFile>) -> O
 pub(crate) fn files(table: &dyn Backend, workers: &Workers, predicate: Option<&str>) -> Result<FilesReport> {
     let filter = bind(table.info(), predicate)?;
     let (kept, files_total) = matching_files(table, workers, filter.as_ref())?;
+    if let Some(filter) = &filter {
+        // Kept files only bound the share of matching rows, and say nothing of it where none was skipped.
+        let share = kept.len() as f64 / files_total as f64;
+        record::note(table.info(), workers, filter, Some(share).filter(|&share| share < 1.0));
+    }
     let entry = |file: DataFile| FileEntry {
         has_deletes: file.has_deletes(),
         path: file.location,
@@ -112,7 +122,7 @@ pub(crate) fn files(table: &dyn Backend, workers: &Workers, predicate: Option<&s
     Ok(FilesReport {
         files_total,
         files_kept: kept.len() as u64,
-        bytes_kept: kept.iter().map(|file| file.bytes).sum(),
+        bytes_kept: bytes_of(&kept),
         files: kept.into_iter().map(entry).collect(),
         has_mapped_columns: table.info().has_mapped_columns,
         unknown: filter.map(|filter| filter.unknown_parts()).unwrap_or_default(),

@@ -1,5 +1,6 @@
 //! The operations, each with its options and its report.
 
+mod advise;
 mod alter;
 mod analyze;
 mod append;
@@ -7,14 +8,19 @@ mod commit;
 mod coverage;
 mod explain;
 mod listing;
+mod maintain;
 mod optimize;
+mod outline;
 mod scan;
+mod spread;
 mod verify;
 
+pub(crate) use advise::advise;
+pub use advise::{Advice, AdviseOptions, Evidence, TradeOff};
 pub use alter::AlterReport;
 pub(crate) use alter::alter;
-pub(crate) use analyze::analyze;
 pub use analyze::{AnalyzeOptions, AnalyzeReport};
+pub(crate) use analyze::{Unselected, analyze};
 pub use append::{WriteOptions, WriteReport};
 pub(crate) use append::{append, draft};
 pub use coverage::{ColumnCoverage, StatsReport, TableDetail};
@@ -23,9 +29,14 @@ pub(crate) use explain::explain;
 pub use explain::{Cause, ConditionReport, Explanation, Level, Survivors};
 pub(crate) use listing::files;
 pub use listing::{FileEntry, FilesReport};
+pub(crate) use maintain::maintain;
+pub use maintain::{MaintainOptions, MaintainReport};
 pub(crate) use optimize::optimize;
 pub use optimize::{OptimizeOptions, OptimizeReport};
+pub(crate) use outline::outline;
+pub use outline::{FileBox, Outline, OutlineOptions};
 pub(crate) use scan::count;
 pub use scan::{Scan, ScanOptions};
+pub use spread::{Executor, Task};
 pub(crate) use verify::verify;
 pub use verify::{Fault, VerifyReport};

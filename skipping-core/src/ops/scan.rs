@@ -9,13 +9,14 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use futures::Stream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
-use super::listing::{bind, judge, matching_files};
+use super::listing::{bind, judge, matching_files, total_rows};
 use crate::backend::Backend;
 use crate::parquet_io::{Part, Reader, Request};
 use crate::schema::arrow_schema;
 use crate::workers::{Sink, Workers};
+use crate::workload::record;
 use crate::{ColumnId, DataFile, Error, ErrorKind, Field, Filter, Result, Settings, TableInfo, Verdict};
 
 /// What to read.
@@ -38,11 +39,13 @@ impl ScanOptions {
     }
 }
 
-/// A stream of matching rows. Reading runs a little ahead, and stops when this is dropped.
+/// A stream of matching rows. Reading starts at the first poll, runs a little ahead, and stops when this is dropped.
 pub struct Scan {
     schema: SchemaRef,
     files_total: u64,
     files_kept: u64,
+    /// Until it is sent, the scan holds no thread.
+    go: Option<oneshot::Sender<()>>,
     batches: mpsc::Receiver<Result<RecordBatch>>,
     /// Whether the reader has said that it is done. If it vanishes without that, rows are missing.
     finished: Arc<std::sync::OnceLock<()>>,
@@ -71,22 +74,31 @@ impl Scan {
             Plan::new(&*planner, workers, &options, columns)
         });
         let plan = plan.await?;
-        let (send, batches) = mpsc::channel(2);
+        let ((send, batches), (go, wanted)) = (mpsc::channel(2), oneshot::channel());
         let (schema, finished) = (plan.schema.clone(), Arc::<std::sync::OnceLock<()>>::default());
         let scan = Self {
             schema,
             files_total: plan.files_total,
             files_kept: plan.files.len() as u64,
+            go: Some(go),
             batches,
             finished: finished.clone(),
         };
         let (deliver, info) = (send.clone(), table.info().clone());
         let read = move |workers: &Workers| {
             let unwanted = |_| Error::new(ErrorKind::Cancelled, "the scan was dropped");
-            plan.run(&*table, workers, &mut |batch| deliver.blocking_send(Ok(batch)).map_err(unwanted))
+            let mut rows = 0;
+            let outcome = plan.run(&*table, workers, &mut |batch| {
+                rows += batch.num_rows() as u64;
+                deliver.blocking_send(Ok(batch)).map_err(unwanted)
+            });
+            plan.note(table.info(), workers, outcome.is_ok().then_some(rows));
+            outcome
         };
         tokio::spawn(async move {
-            if let Err(error) = Workers::run(&settings, &info, read).await {
+            if wanted.await.is_ok()
+                && let Err(error) = Workers::run(&settings, &info, read).await
+            {
                 drop(send.send(Err(error)).await);
             }
             finished.get_or_init(|| ());
@@ -99,6 +111,7 @@ impl Stream for Scan {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.go.take().map(|go| go.send(()));
         let cut_short = |()| Err(Error::new(ErrorKind::Cancelled, "the runtime stopped before the scan ended"));
         self.batches.poll_recv(context).map(|batch| batch.or_else(|| self.finished.set(()).ok().map(cut_short)))
     }
@@ -133,6 +146,15 @@ impl Plan {
         };
         let schema = arrow_schema(&columns.iter().map(output).collect::<Vec<_>>());
         Ok(Self { filter, skips, limit: options.limit.unwrap_or(u64::MAX), files, files_total, columns, schema })
+    }
+
+    /// Records the read, given the rows that it gave if it ran to its end.
+    fn note(&self, table: &TableInfo, workers: &Workers, rows: Option<u64>) {
+        let Some(filter) = &self.filter else { return };
+        // The skipped files are taken to be as large as the kept ones.
+        let scale = self.files_total as f64 / self.files.len().max(1) as f64;
+        let shares = rows.filter(|&rows| rows < self.limit).zip(total_rows(&self.files));
+        record::note(table, workers, filter, shares.map(|(rows, kept)| rows as f64 / (kept as f64 * scale).max(1.0)));
     }
 
     fn matches_wholly(&self, table: &TableInfo, file: &DataFile) -> bool {
@@ -177,18 +199,21 @@ impl Plan {
 
 pub(crate) fn count(table: &dyn Backend, workers: &Workers, options: &ScanOptions) -> Result<u64> {
     output_columns(table.info(), &options.columns)?;
-    let mut plan = Plan::new(table, workers, options, Vec::new())?;
+    let plan = Plan::new(table, workers, options, Vec::new())?;
     let (mut rows, mut to_read) = (0, Vec::new());
-    for file in std::mem::take(&mut plan.files) {
-        match file.live_rows().filter(|_| plan.skips && plan.matches_wholly(table.info(), &file)) {
+    for file in &plan.files {
+        match file.live_rows().filter(|_| plan.skips && plan.matches_wholly(table.info(), file)) {
             Some(known) => rows += known,
-            None => to_read.push(file),
+            None => to_read.push(file.clone()),
         }
     }
     rows = rows.min(plan.limit);
-    Plan { files: to_read, limit: plan.limit - rows, ..plan }.run(table, workers, &mut |batch| {
+    let (filter, schema) = (plan.filter.clone(), plan.schema.clone());
+    let rest = Plan { files: to_read, limit: plan.limit - rows, filter, schema, columns: Vec::new(), ..plan };
+    rest.run(table, workers, &mut |batch| {
         rows += batch.num_rows() as u64;
         Ok(())
     })?;
+    plan.note(table.info(), workers, Some(rows));
     Ok(rows)
 }

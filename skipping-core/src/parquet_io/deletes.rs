@@ -8,7 +8,7 @@ use arrow::datatypes::Int64Type;
 use roaring::RoaringTreemap;
 use tokio::runtime::Handle;
 
-use super::conform::Origin;
+use super::Origin;
 use super::file::ParquetFile;
 use crate::backend::EqualityDelete;
 use crate::value::values_of;

@@ -1,12 +1,14 @@
 //! One Parquet file in the making. Columns are encoded, and their statistics collected, in parallel.
 
-use std::sync::Arc;
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field as ArrowField, Float32Type, Float64Type};
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::file::metadata::ParquetMetaData;
+use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type as ParquetType;
@@ -34,17 +36,16 @@ struct TopColumn<'a> {
     field: &'a ArrowField,
     /// A column has a factory of its own, so that its encoders exist only while it has rows to encode.
     factory: ArrowRowGroupWriterFactory,
-
     writers: Vec<ArrowColumnWriter>,
     chunks: Vec<ArrowColumnChunk>,
     collectors: Vec<ColumnCollector<'a>>,
     has_nan: bool,
+    time_taken: Duration,
 }
 
 impl<'a> Encoder<'a> {
-    /// An encoder for a file that will start with the rows `first`.
-    pub(super) fn new(layout: &'a Layout, workers: &'a Workers, first: &RecordBatch) -> Result<Self> {
-        let (root, properties) = (layout.descriptor.root_schema_ptr(), Arc::new(layout.properties(first)?));
+    pub(super) fn new(layout: &'a Layout, workers: &'a Workers, properties: WriterPropertiesPtr) -> Result<Self> {
+        let root = layout.descriptor.root_schema_ptr();
         let top = |(place, field): (usize, _)| {
             let alone =
                 ParquetType::group_type_builder(root.name()).with_fields(vec![root.get_fields()[place].clone()]);
@@ -56,11 +57,12 @@ impl<'a> Encoder<'a> {
                 chunks: Vec::new(),
                 collectors: Vec::new(),
                 has_nan: false,
+                time_taken: Duration::ZERO,
             })
         };
         let mut columns = layout.fields.iter().enumerate().map(top).collect::<Result<Vec<_>>>()?;
         let file = SerializedFileWriter::new(Vec::new(), root, properties)?;
-        for (id, detail) in layout.table.selection.collected() {
+        for (id, detail) in layout.selection.collected() {
             let column = &layout.table.schema[id];
             // A column that is not stored, being void, is counted along with the first.
             let place = columns.iter().position(|top| *top.field.name() == column.path[0]).unwrap_or(0);
@@ -77,7 +79,18 @@ impl<'a> Encoder<'a> {
             backlog.push(batch.clone());
             return Ok(());
         }
-        self.workers.each_mut(&mut self.columns, |column| column.write(batch))
+        self.each_column(|column| column.write(batch))
+    }
+
+    /// The slowest columns so far go first, so that no thread ends up alone with one.
+    fn each_column(&mut self, work: impl Fn(&mut TopColumn) -> Result<()> + Sync) -> Result<()> {
+        let mut columns: Vec<_> = self.columns.iter_mut().collect();
+        columns.sort_by_key(|column| Reverse(column.time_taken));
+        let timed = |column: &mut TopColumn| {
+            let started = Instant::now();
+            work(column).map(|()| column.time_taken += started.elapsed())
+        };
+        self.workers.map(self.workers.threads(), columns.into_iter(), timed).map(drop)
     }
 
     /// The memory that the row group in progress takes.
@@ -96,7 +109,7 @@ impl<'a> Encoder<'a> {
         if std::mem::take(&mut self.pending_rows) > 0 {
             let backlog = self.backlog.as_mut().map(std::mem::take).unwrap_or_default();
             self.backlog_bytes = 0;
-            self.workers.each_mut(&mut self.columns, |column| {
+            self.each_column(|column| {
                 backlog.iter().try_for_each(|batch| column.write(batch)).and_then(|()| column.close())
             })?;
             let mut group = self.file.next_row_group()?;

@@ -14,8 +14,8 @@ use parquet::file::metadata::{
 };
 use tokio::runtime::Handle;
 
-use super::conform::{Conversion, Origin};
 use super::fetch::Remote;
+use super::{Conversion, Origin};
 use crate::workers::Sink;
 use crate::{Error, Field, Result, Storage};
 
@@ -196,7 +196,8 @@ pub(crate) fn batch_rows(group: &RowGroupMetaData, leaves: impl Iterator<Item = 
 
 /// Prepares a footer for reading. INT96 is read in microseconds, since nanoseconds overflow outside
 /// the years 1677 to 2262, and as an instant, which is what its writers mean. Categoricals are read
-/// as their values, since each row group has a dictionary of its own.
+/// as their values, since each row group has a dictionary of its own, and string views as the
+/// plain strings that they would be converted to.
 pub(crate) fn reader_metadata(metadata: ParquetMetaData, keep_arrow_types: bool) -> Result<ArrowReaderMetadata> {
     fn adjusted(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
         let data_type = match field.data_type() {
@@ -209,6 +210,7 @@ pub(crate) fn reader_metadata(metadata: ParquetMetaData, keep_arrow_types: bool)
             DataType::Map(entries, sorted) => DataType::Map(adjusted(entries, is_int96), *sorted),
             _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
             DataType::Dictionary(_, values) => (**values).clone(),
+            DataType::Utf8View => DataType::Utf8,
             other => other.clone(),
         };
         Arc::new(ArrowField::clone(field).with_data_type(data_type))

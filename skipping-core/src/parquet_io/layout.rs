@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{Compression, LogicalType, ZstdLevel};
@@ -14,7 +14,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type as ParquetType, TypePtr};
 
-use crate::properties::{BLOOM_FILTER_COLUMNS, listed_leaves, lookup};
+use crate::properties::{BLOOM_FILTER_COLUMNS, Selection, listed_leaves, lookup};
 use crate::value::values_of;
 use crate::{ColumnId, Field, Result, TableInfo, Type};
 
@@ -36,6 +36,8 @@ pub(super) struct Layout<'a> {
     pub(super) fields: Vec<ArrowField>,
     pub(super) stored_schema: SchemaRef,
     pub(super) descriptor: SchemaDescriptor,
+    /// The columns that get statistics.
+    pub(super) selection: Selection,
     bloom_filters: Vec<ColumnId>,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Layout<'a> {
             table,
             fields: fields.iter().map(|field| field.to_arrow()).collect(),
             stored_schema,
+            selection: table.selection.clone(),
             descriptor: SchemaDescriptor::new(annotated(&root, &annotations)?),
             bloom_filters: listed.into_iter().chain(table.bloom_filters.iter().copied()).collect(),
         })
@@ -77,8 +80,7 @@ impl<'a> Layout<'a> {
         let sample = first.slice(0, first.num_rows().min(DISTINCT_SAMPLE_ROWS));
         for (id, column) in self.table.schema.leaves().filter(|(_, column)| column.field.ty.is_orderable()) {
             let path = || ColumnPath::new(column.physical_path.clone());
-            let values: Vec<_> = values_of(&column.values_in(&sample)?).flatten().collect();
-            if values.iter().collect::<HashSet<_>>().len() as f64 > MOSTLY_DISTINCT * values.len().max(256) as f64 {
+            if is_mostly_distinct(&column.values_in(&sample)?) {
                 settings = settings.set_column_dictionary_enabled(path(), false);
             }
             if self.bloom_filters.contains(&id) {
@@ -89,6 +91,15 @@ impl<'a> Layout<'a> {
         }
         Ok(settings.build())
     }
+}
+
+fn is_mostly_distinct(array: &ArrayRef) -> bool {
+    let count = array.len() - array.logical_null_count();
+    let Some(most_repeats) = count.checked_sub((MOSTLY_DISTINCT * count.max(256) as f64) as usize + 1) else {
+        return false;
+    };
+    let mut seen = HashSet::with_capacity(count);
+    values_of(array).flatten().filter_map(|value| seen.replace(value)).nth(most_repeats).is_none()
 }
 
 /// The logical types that Arrow's types do not imply, by field id.

@@ -7,6 +7,7 @@ mod encode;
 mod fetch;
 mod file;
 mod layout;
+mod origin;
 mod output;
 mod prune;
 mod reader;
@@ -14,13 +15,14 @@ mod upload;
 mod whole;
 
 pub(crate) use calendar::Calendar;
-pub(crate) use conform::{Conversion, Origin};
+pub(crate) use conform::Conversion;
 pub use deletes::read_position_deletes;
 pub(crate) use file::{batch_rows, reader_metadata};
 pub(crate) use layout::{PAGE_ROWS, ROW_GROUP_ROWS};
+pub(crate) use origin::Origin;
 pub(crate) use output::{Cube, Output, Sizing};
 pub(crate) use reader::{Part, Reader, Request};
-
+pub(crate) use upload::Uploads;
 pub use whole::read_parquet;
 
 use crate::{Error, ErrorKind};

@@ -4,7 +4,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
+use parquet::file::properties::WriterPropertiesPtr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::batch_bytes;
@@ -12,15 +14,18 @@ use super::encode::Encoder;
 use super::layout::{Layout, ROW_GROUP_ROWS};
 use super::upload::{Upload, Uploads};
 use crate::backend::{NewFile, Partition};
-use crate::workers::{Workers, lock};
-use crate::{Error, Field, Result, TableInfo};
+use crate::workers::{Sink, Workers, lock};
+use crate::{ColumnId, Error, Field, Result, TableInfo};
 
 /// Folder names are for people to read, so a long value is cut to what file systems allow.
 const MAX_FOLDER_CHARACTERS: usize = 100;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
+/// Encodings are chosen on one thread, so a choice serves this many files in a row.
+const FILES_PER_CHOICE: usize = 8;
+
 /// How large files get.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Sizing {
     pub(crate) target_bytes: u64,
     pub(crate) max_rows: Option<u64>,
@@ -40,7 +45,7 @@ impl Sizing {
 /// Iceberg has no place for a tag on a file, so both formats keep this in the file's name:
 /// `part-00007-z<8 hex digits of layout>-<12 of id>-<uuid>.parquet`. An engine that rewrites the
 /// file drops the mark along with the order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Cube {
     /// A hash of the keys and file size that the files were clustered for.
     pub(crate) layout: u32,
@@ -84,6 +89,13 @@ impl<'a> Output<'a> {
         })
     }
 
+    /// Gives new files statistics of these columns too, though they are not selected.
+    pub(crate) fn also_measure(&mut self, columns: &[ColumnId]) {
+        let table = self.layout.table;
+        self.layout.selection =
+            table.selection.including(columns.iter().copied(), table.format.prefix_length(&table.properties));
+    }
+
     /// A writer of files that close when they reach their size.
     pub(crate) fn writer<'w>(&'w self, partition: &'w Partition, sizing: Sizing) -> RollingWriter<'w> {
         RollingWriter {
@@ -93,6 +105,7 @@ impl<'a> Output<'a> {
             place: None,
             open: None,
             row_bytes: None,
+            properties: None,
             finished: Vec::new(),
         }
     }
@@ -100,11 +113,29 @@ impl<'a> Output<'a> {
     /// The stored bytes of a row, found by encoding these.
     pub(crate) fn measure_row(&self, batches: &[RecordBatch]) -> Result<f64> {
         let Some(first) = batches.first() else { return Ok(1.0) };
-        let mut encoder = Encoder::new(&self.layout, self.workers, first)?;
+        let mut encoder = Encoder::new(&self.layout, self.workers, self.layout.properties(first)?.into())?;
         batches.iter().try_for_each(|batch| encoder.write(batch))?;
         let rows = encoder.pending_rows;
         encoder.end_row_group()?;
         Ok(encoder.bytes_written() as f64 / rows.max(1) as f64)
+    }
+
+    /// The bytes and rows of a file of the batches that `produce` gives, where an empty one ends a row group.
+    pub(crate) fn measure_file(&self, produce: impl FnOnce(Sink) -> Result<()>) -> Result<(u64, u64)> {
+        let (mut encoder, mut bytes) = (None, 0);
+        produce(&mut |batch| {
+            let encoder = match &mut encoder {
+                Some(encoder) => encoder,
+                none => none.insert(Encoder::new(&self.layout, self.workers, self.layout.properties(&batch)?.into())?),
+            };
+            if batch.num_rows() > 0 {
+                encoder.write(&batch)
+            } else {
+                encoder.end_row_group().map(|done| bytes += done.len())
+            }
+        })?;
+        let Some((tail, footer, _)) = encoder.map(Encoder::finish).transpose()? else { return Ok((0, 0)) };
+        Ok(((bytes + tail.len()) as u64, footer.file_metadata().num_rows() as u64))
     }
 
     /// Waits until the files are stored, and gives them up to a commit: from here on they are never deleted.
@@ -158,6 +189,7 @@ pub(crate) struct RollingWriter<'a> {
     open: Option<OpenFile<'a>>,
     /// The stored bytes of a row, once a file has come near its size.
     row_bytes: Option<f64>,
+    properties: Option<WriterPropertiesPtr>,
     finished: Vec<NewFile>,
 }
 
@@ -225,13 +257,18 @@ impl<'a> RollingWriter<'a> {
         Ok(self.finished)
     }
 
-    fn start(&self, first: &RecordBatch) -> Result<OpenFile<'a>> {
+    fn start(&mut self, first: &RecordBatch) -> Result<OpenFile<'a>> {
+        let properties = match self.properties.take() {
+            Some(kept) if !self.finished.len().is_multiple_of(FILES_PER_CHOICE) => kept,
+            _ => self.output.layout.properties(first)?.into(),
+        };
+        self.properties = Some(properties.clone());
         let (output, relative_path) = (self.output, self.output.path(self.partition, self.place));
         lock(&output.uncommitted).insert(relative_path.clone());
         let upload = output.uploads.begin(&relative_path)?;
         Ok(OpenFile {
             relative_path,
-            encoder: Encoder::new(&output.layout, output.workers, first)?,
+            encoder: Encoder::new(&output.layout, output.workers, properties)?,
             upload,
             rows: 0,
             decoded_bytes: 0,
@@ -247,7 +284,7 @@ impl<'a> RollingWriter<'a> {
 
         let schema = &self.output.layout.table.schema;
         let leaves = self.output.layout.descriptor.columns();
-        let stored_bytes = |&id: &crate::ColumnId| {
+        let stored_bytes = |&id: &ColumnId| {
             let leaf = leaves.iter().position(|leaf| leaf.path().parts() == schema[id].physical_path)?;
             Some((id, footer.row_groups().iter().map(|group| group.column(leaf).compressed_size() as u64).sum()))
         };

@@ -10,7 +10,7 @@ use parquet::basic::{ColumnOrder, SortOrder, Type as PhysicalType};
 use parquet::bloom_filter::Sbbf;
 use parquet::errors::ParquetError;
 
-use super::conform::Origin;
+use super::Origin;
 use super::file::{ParquetFile, Rows, joined};
 use super::layout::WRITER;
 use crate::value::values_of;

@@ -7,9 +7,9 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 use roaring::RoaringTreemap;
 
-use super::conform::{Origin, field_id};
 use super::deletes::EqualityIndex;
 use super::file::{ParquetFile, Rows, joined};
+use super::origin::{Origin, field_id};
 use super::prune::Pruner;
 use super::{Calendar, unreadable};
 use crate::backend::{Backend, FileFacts, Lineage};

@@ -15,32 +15,32 @@ use crate::{Error, Result, Storage};
 const PART_BYTES: usize = 8 << 20;
 
 /// The uploads of one operation.
-pub(super) struct Uploads<'a> {
+pub(crate) struct Uploads<'a> {
     storage: &'a Storage,
     workers: &'a Workers,
     ending: Mutex<VecDeque<JoinHandle<Result<()>>>>,
 }
 
 impl<'a> Uploads<'a> {
-    pub(super) fn new(storage: &'a Storage, workers: &'a Workers) -> Self {
+    pub(crate) fn new(storage: &'a Storage, workers: &'a Workers) -> Self {
         Self { storage, workers, ending: Mutex::default() }
     }
 
-    pub(super) fn begin(&self, relative_path: &str) -> Result<Upload<'_>> {
+    pub(crate) fn begin(&self, relative_path: &str) -> Result<Upload<'_>> {
         let location = self.storage.child(relative_path);
         let writer = BufWriter::with_capacity(self.storage.store().clone(), self.storage.path(&location)?, PART_BYTES);
         Ok(Upload { uploads: self, location, writer: Some(writer.with_max_concurrency(2)), bytes: 0 })
     }
 
     /// Waits until every finished file is durably stored, or has failed.
-    pub(super) fn settle(&self) -> Result<()> {
+    pub(crate) fn settle(&self) -> Result<()> {
         let ending = std::mem::take(&mut *lock(&self.ending));
         self.workers.wait(futures::future::join_all(ending)).into_iter().try_for_each(|stored| stored?)
     }
 }
 
 /// Dropping it unfinished abandons the upload.
-pub(super) struct Upload<'a> {
+pub(crate) struct Upload<'a> {
     uploads: &'a Uploads<'a>,
     location: String,
     writer: Option<BufWriter>,
@@ -48,14 +48,14 @@ pub(super) struct Upload<'a> {
 }
 
 impl Upload<'_> {
-    pub(super) fn write(&mut self, bytes: Bytes) -> Result<()> {
+    pub(crate) fn write(&mut self, bytes: Bytes) -> Result<()> {
         self.bytes += bytes.len() as u64;
         let Some(writer) = &mut self.writer else { return Ok(()) };
         self.uploads.workers.wait(writer.put(bytes)).map_err(|error| unwritable(&self.location, error.into()))
     }
 
     /// Gives the file's size. It is stored only once [`Uploads::settle`] says so.
-    pub(super) fn finish(mut self) -> Result<u64> {
+    pub(crate) fn finish(mut self) -> Result<u64> {
         let Uploads { storage, workers, ending } = self.uploads;
         let (storage, location, writer) = (Storage::clone(storage), self.location.clone(), self.writer.take());
         let store = async move {

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use tokio::runtime::Handle;
 
 use super::Calendar;
-use super::conform::Origin;
+use super::Origin;
 use super::file::ParquetFile;
 use crate::{Error, ErrorKind, Field, Result, Storage};
 

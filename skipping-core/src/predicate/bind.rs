@@ -11,7 +11,7 @@ use super::coerce::{Typed, arithmetic, compare, number};
 use super::expr::{Comparison, Expr};
 use super::function::{Function, Operator};
 use super::literal::{Interval, constant, type_named};
-use crate::sql::point_at;
+use crate::sql::{chain, point_at, unbracketed};
 use crate::{Error, ErrorKind, Result, Schema, Type};
 
 /// How deep expressions may nest. A chain of ANDs, or of ORs, is one level however it is bracketed.
@@ -24,25 +24,6 @@ const MAX_NODES: usize = 4_000_000;
 pub(super) fn conditions(ast: &Ast, text: &str, schema: &Schema, now: DateTime<Utc>) -> Result<Vec<(String, Expr)>> {
     let mut binder = Binder { schema, now, text, depth: 0, nodes: 0, error_has_place: false };
     chain(ast, &BinaryOperator::And).into_iter().map(|part| Ok((part.to_string(), binder.condition(part)?))).collect()
-}
-
-/// The operands of a run of one operator, from left to right.
-fn chain<'a>(ast: &'a Ast, operator: &BinaryOperator) -> Vec<&'a Ast> {
-    let (mut operands, mut pending) = (Vec::new(), vec![ast]);
-    while let Some(next) = pending.pop() {
-        match unbracketed(next) {
-            Ast::BinaryOp { left, op, right } if op == operator => pending.extend([&**right, &**left]),
-            operand => operands.push(operand),
-        }
-    }
-    operands
-}
-
-fn unbracketed(mut ast: &Ast) -> &Ast {
-    while let Ast::Nested(inner) = ast {
-        ast = inner;
-    }
-    ast
 }
 
 struct Binder<'a> {
@@ -197,7 +178,7 @@ impl Binder<'_> {
         };
         let first_character =
             || self.text.lines().nth((start.line as usize).checked_sub(1)?)?.chars().nth(start.column as usize - 1);
-        if self.schema.has_name(text) && first_character() == Some('"') {
+        if self.schema.has_path(std::slice::from_ref(text)) && first_character() == Some('"') {
             return Err(Error::invalid(format!("\"{text}\" could be the column or text; write `{text}` or '{text}'")));
         }
         Ok(())

@@ -2,7 +2,7 @@
 //! every rewrite keeps the three-valued result of every row.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::function::Function;
 use super::set::ValueSet;
@@ -176,6 +176,22 @@ impl Expr {
         })
     }
 
+    pub(super) fn columns(&self) -> BTreeSet<ColumnId> {
+        self.descendants().filter_map(|expr| if let Self::Column(id) = expr { Some(*id) } else { None }).collect()
+    }
+
+    pub(super) fn has_opaque_part(&self) -> bool {
+        self.descendants().any(|expr| match expr {
+            Self::Call(function, _) => function.is_opaque(),
+            other => matches!(other, Self::Unknown(_)),
+        })
+    }
+
+    /// The terms that must all hold.
+    pub(super) fn factors(&self) -> &[Self] {
+        if let Self::And(factors) = self { factors } else { std::slice::from_ref(self) }
+    }
+
     /// Turns each wide OR, such as `(a = 1 AND b = 2) OR (a = 3 AND b = 4) OR …`, into a search tree,
     /// so that a file or a row meets only the terms near its own values.
     pub(super) fn indexed(self) -> Self {
@@ -215,14 +231,13 @@ impl Expr {
 
     /// The sets that columns must lie in for this term to hold.
     fn required_sets(&self) -> impl Iterator<Item = (ColumnId, &ValueSet)> {
-        let factors = if let Self::And(factors) = self { factors } else { std::slice::from_ref(self) };
-        factors.iter().filter_map(|factor| match factor {
+        self.factors().iter().filter_map(|factor| match factor {
             Self::In(operand, set) if let Self::Column(column) = **operand => Some((column, set)),
             _ => None,
         })
     }
 
-    fn required_set(&self, column: ColumnId) -> Option<&ValueSet> {
+    pub(super) fn required_set(&self, column: ColumnId) -> Option<&ValueSet> {
         self.required_sets().find(|(other, _)| *other == column).map(|(_, set)| set)
     }
 }

@@ -16,6 +16,7 @@ mod literal;
 mod range;
 mod rows;
 mod set;
+mod uses;
 mod verdict;
 
 use std::collections::BTreeSet;
@@ -26,6 +27,8 @@ use chrono::{DateTime, Utc};
 
 use expr::Expr;
 pub use range::Range;
+pub use uses::Span;
+pub(crate) use uses::{Operator, Test, Use};
 pub use verdict::{Facts, Verdict};
 
 use crate::{ColumnId, Error, Result, Schema};
@@ -64,7 +67,7 @@ impl Filter {
     }
 
     /// Like [`Self::parse`], with a given moment for `current_timestamp()`.
-    pub fn parse_at(text: &str, schema: &Arc<Schema>, now: DateTime<Utc>) -> Result<Self> {
+    pub(crate) fn parse_at(text: &str, schema: &Arc<Schema>, now: DateTime<Utc>) -> Result<Self> {
         let parts = crate::sql::with_expression(text, |ast, text| bind::conditions(ast, text, schema, now))?;
         let root = Expr::and(parts.iter().map(|(_, expr)| expr.clone()).collect());
         let several = parts.len() > 1;
@@ -73,13 +76,12 @@ impl Filter {
     }
 
     fn new(schema: &Arc<Schema>, text: String, root: Expr) -> Self {
-        let column = |expr: &Expr| if let Expr::Column(id) = expr { Some(*id) } else { None };
-        let columns = root.descendants().filter_map(column).collect();
+        let columns = root.columns();
         Self { schema: schema.clone(), text, root: root.indexed(), columns, conditions: Vec::new() }
     }
 
     /// The predicate as it was written.
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 
@@ -89,12 +91,12 @@ impl Filter {
     }
 
     /// The conditions that must all hold.
-    pub fn conditions(&self) -> &[Self] {
+    pub(crate) fn conditions(&self) -> &[Self] {
         if self.conditions.is_empty() { std::slice::from_ref(self) } else { &self.conditions }
     }
 
     /// The functions and constructs in it that we do not know. They keep every file.
-    pub fn unknown_parts(&self) -> Vec<String> {
+    pub(crate) fn unknown_parts(&self) -> Vec<String> {
         let unknown = |expr: &Expr| if let Expr::Unknown(name) = expr { Some(name.clone()) } else { None };
         self.root.descendants().filter_map(unknown).collect::<BTreeSet<_>>().into_iter().collect()
     }
@@ -118,10 +120,7 @@ impl Filter {
 
     /// Whether some part of it says nothing about a range of values, however narrow.
     pub(crate) fn has_opaque_part(&self) -> bool {
-        self.root.descendants().any(|expr| match expr {
-            Expr::Call(function, _) => function.is_opaque(),
-            other => matches!(other, Expr::Unknown(_)),
-        })
+        self.root.has_opaque_part()
     }
 }
 

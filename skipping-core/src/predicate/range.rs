@@ -39,7 +39,7 @@ impl Range {
     }
 
     /// Whatever the column's type allows.
-    pub fn anything(column: &Column) -> Self {
+    pub(crate) fn anything(column: &Column) -> Self {
         Self { nulls: column.nullable, ..Self::unknown(column.field.ty.is_float()) }
     }
 
@@ -49,7 +49,7 @@ impl Range {
     }
 
     /// What statistics say about a column in a container of `rows` rows.
-    pub fn of_stats(column: &Column, stats: &ColumnStats, rows: Option<u64>) -> Self {
+    pub(crate) fn of_stats(column: &Column, stats: &ColumnStats, rows: Option<u64>) -> Self {
         let anything = Self::anything(column);
         if stats.is_impossible(rows) {
             return anything;
@@ -65,7 +65,7 @@ impl Range {
     }
 
     /// What both ranges allow. Sources that contradict each other leave `self` standing.
-    pub fn narrowed(self, other: Self) -> Self {
+    pub(crate) fn narrowed(self, other: Self) -> Self {
         let tighter = |a: &Option<Value>, b: Option<Value>, side: Ordering| match (a, b) {
             (Some(a), Some(b)) => Some(if a.compare(&b) == side { a.clone() } else { b }),
             (a, b) => b.or_else(|| a.clone()),

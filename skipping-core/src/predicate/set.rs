@@ -6,6 +6,7 @@
 
 use std::cmp::Ordering;
 
+use super::Span;
 use crate::Value;
 
 /// Past this many candidates, asking a Bloom filter or a bucket about each is not worth it.
@@ -135,6 +136,23 @@ impl ValueSet {
                 _ => true,
             }
         })
+    }
+
+    /// The stretches inside the set. An end may itself lie outside.
+    pub(super) fn spans(&self) -> Vec<Span> {
+        let border = |place: Option<usize>| Some(self.borders.get(place?)?.value.clone());
+        let inside = (0..=self.borders.len()).filter(|&stretch| self.is_inside(stretch));
+        inside.map(|stretch| (border(stretch.checked_sub(1)), border(Some(stretch)))).collect()
+    }
+
+    /// The number of members, if each stands alone.
+    pub(super) fn points(&self) -> Option<usize> {
+        let is_point = |span: &Span| match span {
+            (Some(Value::Int(start)), Some(Value::Int(end))) => start.abs_diff(*end) == 1,
+            (Some(start), Some(end)) => start.compare(end).is_eq(),
+            _ => false,
+        };
+        Some(self.spans()).filter(|spans| spans.iter().all(is_point)).map(|spans| spans.len())
     }
 
     /// Orders sets by where they begin.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::tuning::*;
 use super::{BLOOM_FILTER_COLUMNS, Properties, parse_size};
 use crate::backend::TableInfo;
 use crate::{Column, ColumnId, Error, Result, Type};
@@ -66,8 +67,9 @@ fn known_key(table: &TableInfo, key: &str) -> Result<String> {
         format.indexed_columns_key(),
         format.prefix_length_key(),
         format.target_size_key.to_owned(),
-        BLOOM_FILTER_COLUMNS.to_owned(),
     ];
+    let own = [BLOOM_FILTER_COLUMNS, PREDICTIVE_OPTIMIZATION, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, CHOSEN];
+    let known = [&known[..], &own.map(str::to_owned)].concat();
     let lower = key.trim().to_lowercase();
     if lower.is_empty() {
         return Err(Error::invalid("a property needs a name"));
@@ -101,6 +103,16 @@ fn checked_value(table: &TableInfo, key: &str, value: &str) -> Result<String> {
         _ if key == format.target_size_key => Ok(parse_size(value)?.to_string()),
         _ if key == format.stats_columns_key() => check_list(table, value, check_stats_column).map(|()| value.into()),
         BLOOM_FILTER_COLUMNS => check_list(table, value, check_bloom_column).map(|()| value.into()),
+        PREDICTIVE_OPTIMIZATION => match value.trim().to_lowercase() {
+            flag if flag == "true" || flag == "false" => Ok(flag),
+            _ => Err(Error::invalid(format!("'{value}' is not true or false"))),
+        },
+        ZORDER_BY if value.trim().eq_ignore_ascii_case(AUTO) => Ok(AUTO.into()),
+        ZORDER_BY => check_list(table, value, check_key).map(|()| value.into()),
+        ZORDER_FILE_SIZE => Ok(parse_size(value)?.to_string()),
+        ZORDER_WEIGHTS => parse_weights(value).map(|_| value.into()).ok_or_else(|| {
+            Error::invalid(format!("'{value}' is not a list of weights; give each key a number from 1 to {MAX_WEIGHT}"))
+        }),
         _ => Ok(value.to_owned()),
     }
 }
@@ -145,6 +157,16 @@ fn check_stats_column(table: &TableInfo, column: &Column) -> Result<()> {
 fn check_bloom_column(_: &TableInfo, column: &Column) -> Result<()> {
     let ty = &column.field.ty;
     refuse_unless(ty.is_orderable() && *ty != Type::Boolean, column, "which has no Bloom filters")
+}
+
+fn check_key(table: &TableInfo, column: &Column) -> Result<()> {
+    if !table.clustering.is_empty() {
+        return Err(Error::invalid("the table has clustering columns of its own; change those with Spark"));
+    }
+    if table.is_partition_column(table.schema.find(&column.path)?) {
+        return Err(Error::invalid(format!("{column} is a partition column; take it off the list")));
+    }
+    refuse_unless(column.field.ty.is_orderable(), column, "which has no order")
 }
 
 fn refuse_unless(eligible: bool, column: &Column, why: &str) -> Result<()> {

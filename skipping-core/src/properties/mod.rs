@@ -4,12 +4,14 @@
 
 mod change;
 mod selection;
+pub(crate) mod tuning;
 
 use std::collections::BTreeMap;
 
 pub use change::PropertyChange;
 pub(crate) use change::is_listable;
 pub use selection::{Choice, NativeRules, Reason, Selection};
+pub use tuning::{PREDICTIVE_OPTIMIZATION, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS};
 
 use crate::{ColumnId, Error, Result, Schema};
 
@@ -26,7 +28,10 @@ pub const DEFAULT_INDEXED_COLUMNS: usize = 32;
 pub const DEFAULT_PREFIX_LENGTH: usize = 32;
 
 /// The size that files aim for when neither an option nor a property gives one.
-pub const DEFAULT_TARGET_FILE_SIZE: u64 = 256 << 20;
+pub(crate) const DEFAULT_TARGET_FILE_SIZE: u64 = 256 << 20;
+
+/// The codecs that new files can have.
+pub const CODECS: [&str; 4] = ["zstd", "snappy", "gzip", "uncompressed"];
 
 /// What core needs to know about a format.
 #[derive(Debug)]
@@ -35,6 +40,8 @@ pub struct Format {
     pub name: &'static str,
     /// The property that holds the target file size.
     pub target_size_key: &'static str,
+    /// What goes before a column's name in a property that selects it alone, where the format has such.
+    pub column_stats_prefix: Option<&'static str>,
     /// Whether data files hold the columns that the table is partitioned by, with statistics.
     pub stores_partition_columns: bool,
     /// Whether arrays and maps have a null count.
@@ -77,6 +84,11 @@ impl Format {
 pub fn lookup<'a>(properties: &'a Properties, key: &str) -> Option<&'a str> {
     let any_case = || properties.iter().find(|(other, _)| other.eq_ignore_ascii_case(key)).map(|(_, value)| value);
     properties.get(key).or_else(any_case).map(|value| value.trim())
+}
+
+/// A property that is `true` or `false`, in any letter case.
+pub fn flag(properties: &Properties, key: &str) -> Option<bool> {
+    lookup(properties, key)?.to_lowercase().parse().ok()
 }
 
 /// The leaves that a property's list names. Names that the schema lacks are passed over.

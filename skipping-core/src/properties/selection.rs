@@ -114,6 +114,17 @@ impl Selection {
         Self { choices, native: defaults.is_some() }
     }
 
+    /// The same selection, with bounds of this length for these columns.
+    pub(crate) fn including(&self, columns: impl IntoIterator<Item = ColumnId>, prefix: usize) -> Self {
+        let added = Choice { detail: Some(Detail::Bounds { prefix: Some(prefix) }), reason: Reason::Listed };
+        let added = columns.into_iter().map(|id| (id, added.clone()));
+        Self { choices: self.choices.clone().into_iter().chain(added).collect(), ..*self }
+    }
+
+    pub(crate) fn has_bounds(&self, column: ColumnId) -> bool {
+        matches!(self.detail(column), Some(Detail::Bounds { .. }))
+    }
+
     /// The choice for each leaf, in schema order.
     pub fn choices(&self) -> &BTreeMap<ColumnId, Choice> {
         &self.choices
@@ -130,7 +141,7 @@ impl Selection {
     }
 
     /// Whether stored statistics of this column are used to skip files.
-    pub fn skips_on(&self, column: ColumnId) -> bool {
+    pub(crate) fn skips_on(&self, column: ColumnId) -> bool {
         self.native || self.detail(column).is_some()
     }
 }

@@ -4,6 +4,7 @@ use crate::{Detail, Field, Type};
 const FORMAT: Format = Format {
     name: "lake",
     target_size_key: "lake.targetFileSize",
+    column_stats_prefix: None,
     stores_partition_columns: false,
     counts_null_containers: true,
     lists_boolean_and_binary: false,

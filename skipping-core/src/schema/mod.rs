@@ -78,7 +78,7 @@ impl Schema {
     }
 
     /// The leaves of a struct, or the column itself.
-    pub fn leaves_of(&self, id: ColumnId) -> impl Iterator<Item = ColumnId> {
+    pub(crate) fn leaves_of(&self, id: ColumnId) -> impl Iterator<Item = ColumnId> {
         let inside = (id..self.columns.len()).take_while(move |&other| self[other].path.starts_with(&self[id].path));
         inside.filter(|&other| !matches!(self[other].field.ty, Type::Struct(_)))
     }
@@ -118,9 +118,9 @@ impl Schema {
         }
     }
 
-    /// Whether a top-level column has this name, in any letter case.
-    pub(crate) fn has_name(&self, name: &str) -> bool {
-        self.by_lowercase_path.contains_key(&[name.to_lowercase()][..])
+    /// Whether a column has this path, in any letter case.
+    pub(crate) fn has_path(&self, path: &[String]) -> bool {
+        self.by_lowercase_path.contains_key(&lowercase(path))
     }
 
     fn suggestion(&self, path: &[String]) -> String {
@@ -173,6 +173,11 @@ impl std::ops::Index<ColumnId> for Schema {
 }
 
 impl Column {
+    /// The field id, or else the name in data files. It is stored, and outlasts a renaming.
+    pub(crate) fn stable_name(&self) -> String {
+        self.field.id.map_or_else(|| self.physical_path.join("."), |id| id.to_string())
+    }
+
     /// The column's values in a batch; null wherever a struct around it is null.
     pub(crate) fn values_in(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let missing = || Error::internal(format!("column {self} was not read"));

@@ -7,7 +7,9 @@ pub use statement::{Action, Statement, TableName, parse_statements};
 pub use syntax::split_names;
 
 pub use crate::schema::dotted;
-pub(crate) use syntax::{column_names, point_at, with_expression};
+pub(crate) use syntax::{
+    chain, check_size, column_names, on_large_stack, point_at, unbracketed, with_expression, without_mark,
+};
 
 /// Text as a SQL string constant.
 pub fn quote(text: &str) -> String {

@@ -3,6 +3,7 @@
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::syntax::{point_at, tokens, with_parsed, without_mark};
+use crate::properties::PREDICTIVE_OPTIMIZATION;
 use crate::schema::dotted;
 use crate::{AnalyzeOptions, Error, OptimizeOptions, PropertyChange, Result};
 
@@ -32,7 +33,7 @@ pub enum TableName {
 /// What a statement does.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
-    /// `ALTER TABLE … SET` or `UNSET TBLPROPERTIES`.
+    /// `ALTER TABLE … SET` or `UNSET TBLPROPERTIES`, and `ENABLE` or `DISABLE PREDICTIVE OPTIMIZATION`.
     Alter(PropertyChange),
     /// `SHOW TBLPROPERTIES`.
     ShowProperties,
@@ -141,8 +142,12 @@ impl Cursor<'_> {
         } else if self.eat("UNSET TBLPROPERTIES") {
             let if_exists = self.eat("IF EXISTS");
             Ok(PropertyChange { if_exists, ..PropertyChange::unset(self.bracketed(Self::key)?) })
+        } else if self.eat("ENABLE PREDICTIVE OPTIMIZATION") {
+            Ok(PropertyChange::set([(PREDICTIVE_OPTIMIZATION, "true")]))
+        } else if self.eat("DISABLE PREDICTIVE OPTIMIZATION") {
+            Ok(PropertyChange { if_exists: true, ..PropertyChange::unset([PREDICTIVE_OPTIMIZATION]) })
         } else {
-            self.expected("SET TBLPROPERTIES or UNSET TBLPROPERTIES")
+            self.expected("SET TBLPROPERTIES, UNSET TBLPROPERTIES, or ENABLE or DISABLE PREDICTIVE OPTIMIZATION")
         }
     }
 

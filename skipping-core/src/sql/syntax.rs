@@ -122,7 +122,7 @@ impl Dialect for Databricks {
 }
 
 /// Text as an editor saved it, without the byte-order mark.
-pub(super) fn without_mark(text: &str) -> &str {
+pub(crate) fn without_mark(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
@@ -210,7 +210,7 @@ pub(super) fn with_parsed<T: Send>(
     check_size(&tokens)?;
     demote_keywords(&mut tokens);
     let end = tokens.last().ok_or_else(|| Error::invalid("the predicate is empty; write one such as id = 1"))?.span.end;
-    let parse = move || {
+    on_large_stack(move || {
         let parser = Parser::new(&Databricks).with_recursion_limit(MAX_BRACKET_DEPTH + 200);
         let mut parser = parser.with_tokens_with_locations(tokens);
         let whole = parser.parse_expr().and_then(|ast| match parser.peek_token() {
@@ -218,14 +218,37 @@ pub(super) fn with_parsed<T: Send>(
             rest => parser.expected("an operator or the end of the predicate", rest),
         });
         consume(&whole.map_err(|error| syntax_error(text, end, error))?)
-    };
+    })
+}
+
+/// Runs `parse` with room for the deepest tree that [`check_size`] allows.
+pub(crate) fn on_large_stack<T: Send>(parse: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, parse)?;
         thread.join().unwrap_or_else(|_| Err(Error::internal("the SQL parser failed")))
     })
 }
 
-fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
+/// The operands of a run of one operator, from left to right.
+pub(crate) fn chain<'a>(ast: &'a ast::Expr, operator: &ast::BinaryOperator) -> Vec<&'a ast::Expr> {
+    let (mut operands, mut pending) = (Vec::new(), vec![ast]);
+    while let Some(next) = pending.pop() {
+        match unbracketed(next) {
+            ast::Expr::BinaryOp { left, op, right } if op == operator => pending.extend([&**right, &**left]),
+            operand => operands.push(operand),
+        }
+    }
+    operands
+}
+
+pub(crate) fn unbracketed(mut ast: &ast::Expr) -> &ast::Expr {
+    while let ast::Expr::Nested(inner) = ast {
+        ast = inner;
+    }
+    ast
+}
+
+pub(crate) fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut operators, mut depth) = (0, 0usize);
     for pair in tokens.windows(2) {
         match (&pair[0].token, &pair[1].token) {

@@ -1,8 +1,6 @@
 //! Statistics computed from the rows themselves. Footers are never consulted: they leave out NaN,
 //! shorten strings, and lack bounds for some row groups.
 
-use std::cmp::Ordering;
-
 use arrow::array::{Array, ArrowPrimitiveType, AsArray, RecordBatch, StringArray};
 use arrow::compute as kernels;
 use arrow::datatypes::*;
@@ -146,28 +144,45 @@ fn summarise(array: &dyn Array) -> Summary {
     Summary { bounds, nulls: array.logical_null_count() as u64, nans }
 }
 
-/// Most strings are placed by their first eight bytes, without a call to compare the rest.
+/// Strings are compared by a number first: their first seven bytes, and their length up to eight. Only long
+/// ones that tie for a bound on that need a call to compare the rest.
 fn string_bounds(array: &StringArray) -> Option<(&str, &str)> {
     let (offsets, data) = (array.value_offsets(), array.value_data());
-    let head = |row: usize| {
-        let (rest, length) = (&data[offsets[row] as usize..], (offsets[row + 1] - offsets[row]) as usize);
+    let head = |ends: &[i32]| {
+        let (rest, length) = (&data[ends[0] as usize..], (ends[1] - ends[0]) as u64);
         let padded = || std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0));
         let first = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
-        (if length < 8 { first & !(u64::MAX >> (8 * length)) } else { first }, length.min(9), row)
+        first & !(u64::MAX >> (8 * length.min(7))) | length.min(8)
     };
-    let order = |a: (u64, usize, usize), b: (u64, usize, usize)| match (a.0, a.1).cmp(&(b.0, b.1)) {
-        Ordering::Equal if a.1 > 8 => array.value(a.2).cmp(array.value(b.2)),
-        decided => decided,
+    let heads: Vec<u64> = offsets.windows(2).map(head).collect();
+    let valid = || heads.iter().copied().enumerate().filter(|&(row, _)| array.is_valid(row));
+    let (least, most) = valid().fold((u64::MAX, 0), |(least, most), (_, head)| (least.min(head), most.max(head)));
+    let tied = |bound: u64| {
+        let rows = valid().filter(move |&(_, head)| head == bound).map(|(row, _)| array.value(row));
+        rows.take(if bound as u8 == 8 { usize::MAX } else { 1 })
     };
-    let mut heads = (0..array.len()).filter(|&row| array.is_valid(row)).map(head);
-    let mut min = heads.next()?;
-    let mut max = min;
-    for head in heads {
-        if head.0 <= min.0 && order(head, min).is_lt() {
-            min = head;
-        } else if head.0 >= max.0 && order(head, max).is_gt() {
-            max = head;
+    tied(least).min().zip(tied(most).max())
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn string_bounds_are_those_of_whole_strings() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let stem = ["", "aaaaa", "aaaaaaa"].choose(&mut random).unwrap();
+            let rows = random.random_range(1..7);
+            let text = |_| {
+                let tail =
+                    (0..random.random_range(0..5)).map(|_| *['\0', '\u{8}', 'a', 'é'].choose(&mut random).unwrap());
+                Some(stem.chars().chain(tail).collect::<String>()).filter(|_| random.random_bool(0.8))
+            };
+            let array = (0..rows).map(text).collect::<StringArray>().slice(1, rows - 1);
+            assert_eq!(string_bounds(&array), kernels::min_string(&array).zip(kernels::max_string(&array)));
         }
     }
-    Some((array.value(min.2), array.value(max.2)))
 }

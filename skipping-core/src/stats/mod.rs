@@ -8,6 +8,8 @@ mod collect;
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use collect::{Collector, ColumnCollector};
 
 use crate::{ColumnId, Type, Value};
@@ -16,7 +18,7 @@ use crate::{ColumnId, Type, Value};
 pub type FileStats = BTreeMap<ColumnId, ColumnStats>;
 
 /// The statistics of one column in one file.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnStats {
     /// No value is smaller. Nulls and NaN take no part.
     pub min: Option<Value>,
@@ -58,7 +60,7 @@ impl ColumnStats {
 }
 
 /// How much is collected for a column.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
     /// Null and NaN counts.
     Counts,

@@ -8,12 +8,14 @@ pub(crate) mod time;
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use arrays::values_of;
 
 /// A value that is not null. Its [`Type`](crate::Type) gives it meaning.
 ///
 /// `==` is identity, under which -0.0 and 0.0 differ; [`Value::compare`] is SQL's order.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Value {
     /// A boolean.
     Bool(bool),

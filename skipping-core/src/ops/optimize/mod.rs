@@ -4,30 +4,37 @@
 //! rewritten and committed without the others.
 
 mod cluster;
+mod order;
 mod plan;
 mod rewrite;
 mod scatter;
+mod source;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::commit::{MAX_ROUNDS, commit, commit_files, kept_changing, require_writable, still_live};
-use crate::backend::{Backend, Change, NewFile, Operation, Partition, Rewrite};
+use super::listing::{bytes_of, each_file, total_rows};
+use super::spread::Driver;
+use crate::backend::{Backend, Change, FileRequest, NewFile, Operation, Partition, Rewrite};
 use crate::workers::Workers;
-use crate::{DataFile, Result};
-use plan::{Group, Plan};
-use rewrite::Rewriter;
+use crate::{ColumnId, DataFile, Result};
+pub(super) use cluster::{Clusterer, Share};
+pub(super) use order::Order;
+pub(super) use plan::{Group, Plan};
+pub(super) use rewrite::Rewriter;
 pub(super) use scatter::Scatter;
+pub(super) use source::{Slice, Source};
 
 /// What to rewrite, and how.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OptimizeOptions {
     /// A SQL predicate that chooses whole files: those that may hold a match. It never drops rows.
     pub filter: Option<String>,
-    /// The columns to cluster by, as SQL spells them. Without any, the table's own clustering
-    /// columns apply, and without those small files are compacted.
+    /// The columns to cluster by, as SQL spells them. Without any, the table's own keys
+    /// apply, and without those small files are compacted.
     pub zorder_by: Vec<String>,
     /// Also rewrites the files that are already as asked.
     pub full: bool,
@@ -41,6 +48,9 @@ pub struct OptimizeOptions {
     pub max_bytes: Option<u64>,
     /// How long finished groups wait for more before they are committed.
     pub commit_interval: Duration,
+    /// Makes it routine upkeep: `maintain` does not take its keys for a user's choice, and new files get
+    /// bounds for every column that old ones have them for, selected or not.
+    pub automatic: bool,
 }
 
 impl Default for OptimizeOptions {
@@ -54,6 +64,7 @@ impl Default for OptimizeOptions {
             max_rows_per_file: None,
             max_bytes: None,
             commit_interval: Duration::from_secs(10),
+            automatic: false,
         }
     }
 }
@@ -111,13 +122,13 @@ pub(crate) fn optimize(table: &dyn Backend, workers: &Workers, options: &Optimiz
         let allowance = options.max_bytes.map(|most| most.saturating_sub(report.bytes_removed));
         let plan = Plan::new(current, workers, options, allowance, in_scope)?;
         if round == 0 {
-            report.zorder_by = plan.keys.iter().map(|&key| current.info().schema[key].to_string()).collect();
+            report.zorder_by = plan.order.keys.iter().map(|&key| current.info().schema[key].to_string()).collect();
             (report.files_considered, report.bytes_deferred) = (plan.files_considered, plan.bytes_deferred);
         }
         if options.dry_run {
             plan.groups
                 .iter()
-                .for_each(|group| report.add(&group.files, group.expected_files(plan.sizing), group.bytes()));
+                .for_each(|group| report.add(&group.files, group.expected_files(plan.order.sizing), group.bytes()));
             return Ok(report);
         }
         let lost = run(current, workers, options, &plan, &mut retry.own_files, &mut report)?;
@@ -144,10 +155,18 @@ fn run(
         return Ok(lost);
     }
     require_writable(table, workers, Operation::Optimize)?;
-    let rewriter = Rewriter::new(table, workers, plan)?;
+    let also_measured = if options.automatic { unselected_with_bounds(table, workers)? } else { Vec::new() };
+    let mut rewriter = Rewriter::new(table, workers, &plan.order)?;
+    rewriter.output.also_measure(&also_measured);
+    // Clustering handles each row twice: to route it and to write it.
+    let (step, passes) = if plan.order.keys.is_empty() { ("Compacting", 1) } else { ("Clustering", 2) };
+    workers.begin(step, total_rows(plan.groups.iter().flat_map(|group| &group.files)).map(|rows| rows * passes));
     let (mut remaining, mut interval) = (plan.groups.as_slice(), options.commit_interval);
     while !remaining.is_empty() {
-        let outputs = rewriter.rewrite_some(remaining, interval)?;
+        let outputs = match Driver::new(table.info(), workers) {
+            Some(driver) => driver.also_measuring(&also_measured).rewrite_some(&rewriter, remaining)?,
+            None => rewriter.rewrite_some(remaining, interval)?,
+        };
         let finished: Vec<_> = remaining.iter().zip(outputs).collect();
         remaining = &remaining[finished.len()..];
 
@@ -169,6 +188,20 @@ fn run(
         }
     }
     Ok(lost)
+}
+
+fn unselected_with_bounds(table: &dyn Backend, workers: &Workers) -> Result<Vec<ColumnId>> {
+    let (info, mut found) = (table.info(), BTreeSet::new());
+    let columns = info
+        .schema
+        .leaves()
+        .map(|(id, _)| id)
+        .filter(|&id| !info.selection.has_bounds(id) && info.is_stored(id))
+        .collect();
+    each_file(table, workers, FileRequest { columns, ..FileRequest::default() }, |file| {
+        found.extend(file.stats.iter().filter(|(_, stats)| stats.min.is_some()).map(|(&id, _)| id));
+    })?;
+    Ok(found.into_iter().collect())
 }
 
 /// Commits the groups whose inputs are still as they were read, and says which those were.
@@ -194,7 +227,12 @@ fn commit_groups(
                 added: kept().flat_map(|(_, added)| added).cloned().collect(),
                 read_sequence: table.info().sequence,
                 filter: options.filter.clone(),
-                keys: plan.keys.clone(),
+                keys: plan.order.keys.clone(),
+                // Keys that come from the table are nobody's new choice.
+                automatic: options.automatic
+                    || options.zorder_by.is_empty()
+                        && !plan.order.keys.is_empty()
+                        && table.info().clustering.is_empty(),
             })
         }))
     };
@@ -221,7 +259,7 @@ fn has_same_rows(read: &DataFile, now: &DataFile) -> bool {
 impl OptimizeReport {
     fn add(&mut self, removed: &[DataFile], files_added: u64, bytes_added: u64) {
         self.files_removed += removed.len() as u64;
-        self.bytes_removed += removed.iter().map(|file| file.bytes).sum::<u64>();
+        self.bytes_removed += bytes_of(removed);
         self.files_added += files_added;
         self.bytes_added += bytes_added;
     }

@@ -3,44 +3,46 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::cluster::cluster;
-use super::plan::{Group, Plan};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use super::scatter::narrowed;
+use super::{Clusterer, Group, Order, Share, Source};
 use crate::backend::{Backend, NewFile};
-use crate::ops::listing::total_rows;
+use crate::ops::commit::require_all_rows;
 use crate::parquet_io::{Output, Part, Reader, Request};
+use crate::schema::arrow_schema;
 use crate::workers::{Sink, Workers};
-use crate::{Error, Field, Result, TableInfo};
+use crate::{Field, Result, TableInfo};
 
 /// A cautious guess at how much larger rows are in memory than in a file.
 const EXPANSION: u64 = 10;
 
-pub(super) struct Rewriter<'a> {
+pub(crate) struct Rewriter<'a> {
     pub(super) table: &'a TableInfo,
     pub(super) workers: &'a Workers,
-    pub(super) plan: &'a Plan,
+    pub(crate) order: &'a Order,
     pub(super) reader: Reader<'a>,
-    pub(super) output: Output<'a>,
+    pub(crate) output: Output<'a>,
     /// The table's fields, and then its lineage fields.
     fields: Vec<Field>,
 }
 
-/// The threads and memory that one group may use.
-#[derive(Clone, Copy)]
-pub(super) struct Share {
-    pub(super) lanes: usize,
-    pub(super) cell_memory: usize,
-}
-
 impl<'a> Rewriter<'a> {
-    pub(super) fn new(backend: &'a dyn Backend, workers: &'a Workers, plan: &'a Plan) -> Result<Self> {
+    pub(crate) fn new(backend: &'a dyn Backend, workers: &'a Workers, order: &'a Order) -> Result<Self> {
         let table = backend.info();
         let hidden = table.lineage.as_ref().map_or(&[][..], |fields| fields);
-        // Clustering handles each row twice: to route it and to write it.
-        let passes = if plan.keys.is_empty() { 1 } else { 2 };
-        let rows = total_rows(plan.groups.iter().flat_map(|group| &group.files));
-        workers.begin(if plan.keys.is_empty() { "Compacting" } else { "Clustering" }, rows.map(|rows| rows * passes));
         let (reader, output) = (Reader::new(backend, workers), Output::new(table, workers, hidden)?);
-        Ok(Self { table, workers, plan, reader, output, fields: [table.schema.fields(), hidden].concat() })
+        Ok(Self { table, workers, order, reader, output, fields: [table.schema.fields(), hidden].concat() })
+    }
+
+    pub(crate) fn clusterer(&self, share: Share) -> Clusterer<'_> {
+        Clusterer { table: self.table, workers: self.workers, output: &self.output, order: self.order, share }
+    }
+
+    /// The schema of rows that wait in cells.
+    pub(crate) fn cell_schema(&self) -> Result<SchemaRef> {
+        Ok(narrowed(RecordBatch::new_empty(arrow_schema(&self.fields)))?.schema())
     }
 
     /// A request for whole live rows.
@@ -62,25 +64,22 @@ impl<'a> Rewriter<'a> {
                     .take_while(is_small)
                     .enumerate()
                     .take_while(|(place, _)| *place == 0 || started.elapsed() < duration);
-                let share = Share { lanes: 1, cell_memory: memory / threads };
+                let share = Share::one_thread(self.workers);
                 outputs.extend(self.workers.map(threads, timely.fuse(), |(_, group)| self.rewrite(group, share))?);
             } else {
-                outputs.push(self.rewrite(&rest[0], Share { lanes: threads, cell_memory: memory })?);
+                outputs.push(self.rewrite(&rest[0], Share::all(self.workers))?);
             }
         }
         Ok(outputs)
     }
 
-    fn rewrite(&self, group: &Group, share: Share) -> Result<Vec<NewFile>> {
-        let (rows_in, files) =
-            if self.plan.keys.is_empty() { self.compact(group, share)? } else { cluster(self, group, share)? };
-        let rows_out: u64 = files.iter().map(|file| file.rows).sum();
-        if rows_in != rows_out {
-            return Err(Error::internal(format!(
-                "{rows_in} rows were read but {rows_out} written, so nothing was committed"
-            )));
-        }
-        Ok(files)
+    pub(crate) fn rewrite(&self, group: &Group, share: Share) -> Result<Vec<NewFile>> {
+        let (rows_in, files) = if self.order.keys.is_empty() {
+            self.compact(group, share)?
+        } else {
+            Source::new(self, &group.files, share).cluster(&group.partition)?
+        };
+        require_all_rows(rows_in, &files).map(|()| files)
     }
 
     fn compact(&self, group: &Group, share: Share) -> Result<(u64, Vec<NewFile>)> {
@@ -90,7 +89,7 @@ impl<'a> Rewriter<'a> {
             Ok(())
         };
         let files = self.workers.in_order(share.lanes, Part::of(&group.files), read, |batches| {
-            let mut writer = self.output.writer(&group.partition, self.plan.sizing);
+            let mut writer = self.output.writer(&group.partition, self.order.sizing);
             for batch in batches {
                 writer.write(batch?)?;
             }

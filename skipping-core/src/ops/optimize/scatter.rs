@@ -65,7 +65,7 @@ impl<'a> Scatter<'a> {
 }
 
 /// Halves the decimals that Parquet stores in 64 bits anyway. The writer takes them in that form.
-fn narrowed(batch: RecordBatch) -> Result<RecordBatch> {
+pub(super) fn narrowed(batch: RecordBatch) -> Result<RecordBatch> {
     let narrow = |array: &ArrayRef| match *array.data_type() {
         DataType::Decimal128(precision @ ..=DECIMAL64_MAX_PRECISION, scale) => {
             let digits = array.as_primitive::<Decimal128Type>().unary::<_, Decimal64Type>(|digits| digits as i64);

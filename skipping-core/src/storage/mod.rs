@@ -2,6 +2,8 @@
 //!
 //! A *location* is an absolute path or a `scheme://bucket/key`, as plain text with nothing escaped.
 
+mod commit;
+
 use std::fmt;
 use std::path::{Component, PathBuf};
 use std::sync::Arc;
@@ -11,16 +13,12 @@ use bytes::Bytes;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::OnceCell;
 use url::Url;
-use uuid::Uuid;
 
-use crate::backend::Outcome;
 use crate::{Error, ErrorKind, Properties, Result};
 
-/// How often a commit file is sent when the store neither takes nor shows it.
-const PUT_ATTEMPTS: usize = 3;
 const DELETE_ATTEMPTS: usize = 3;
 
 /// A table's folder in a store.
@@ -41,6 +39,13 @@ impl Storage {
     /// [`AmazonS3ConfigKey`].
     pub fn open(location: &str, options: &Properties) -> Result<Self> {
         let invalid = |why: &dyn fmt::Display| Error::invalid(format!("'{location}' is not a table location: {why}"));
+        let login =
+            location.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')).map_or("", |(login, _)| login);
+        if login.split('/').next().is_some_and(|start| start.contains(':')) {
+            return Err(Error::invalid(
+                "a table's location cannot hold a password; give keys as storage options or variables",
+            ));
+        }
         if location.is_empty() {
             return Err(invalid(&"it is empty"));
         }
@@ -116,7 +121,7 @@ impl Storage {
     }
 
     /// A whole file, if it exists.
-    pub async fn read_if_present(&self, location: &str) -> Result<Option<Bytes>> {
+    pub(crate) async fn read_if_present(&self, location: &str) -> Result<Option<Bytes>> {
         match self.store.get(&self.path(location)?).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(found?.bytes().await?)),
@@ -155,68 +160,6 @@ impl Storage {
                 return;
             }
         }
-    }
-
-    /// Creates a commit file unless it exists. `content` must be unique to this commit: after any
-    /// failure, even "it exists", the file is read back to see whose it is, since the store may
-    /// have taken an attempt whose reply was lost.
-    pub async fn commit(&self, location: &str, content: Bytes) -> Result<Outcome<()>> {
-        self.require_conditional_put().await?;
-        let path = self.path(location)?;
-        let mut failure = Error::internal("no commit was attempted");
-        for _ in 0..PUT_ATTEMPTS {
-            match self.put_new(location, &path, content.clone()).await {
-                Ok(()) => return Ok(Outcome::Committed(())),
-                Err(error) => failure = error,
-            }
-            match self.read_if_present(location).await {
-                Ok(Some(stored)) if stored == content => return Ok(Outcome::Committed(())),
-                Ok(Some(_)) => return Ok(Outcome::LostRace),
-                Ok(None) | Err(_) => {}
-            }
-        }
-        Ok(Outcome::Unknown(failure))
-    }
-
-    async fn put_new(&self, location: &str, path: &Path, content: Bytes) -> Result<()> {
-        if !self.is_local() {
-            return Ok(self.store.put_opts(path, content.into(), PutMode::Create.into()).await.map(drop)?);
-        }
-        // The content reaches the disk before its name does, so a crash leaves no half commit.
-        let folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
-        let draft = format!("{folder}/.{}.tmp", Uuid::new_v4());
-        let linked = async {
-            self.write(&draft, content).await?;
-            self.store.copy_if_not_exists(&self.path(&draft)?, path).await?;
-            self.sync(location).await
-        };
-        let linked = linked.await;
-        self.discard([draft]).await;
-        linked
-    }
-
-    /// Finds out whether the store refuses to overwrite, which every commit relies on.
-    pub async fn require_conditional_put(&self) -> Result<()> {
-        let probe = || async {
-            let location = self.child(&format!("_lakeskip/probe-{}", Uuid::new_v4()));
-            let path = self.path(&location)?;
-            let put = || self.store.put_opts(&path, Bytes::new().into(), PutMode::Create.into());
-            let first = put().await;
-            let second = if first.is_ok() { put().await } else { first };
-            self.discard([location]).await;
-            match second {
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
-                Ok(_) | Err(object_store::Error::NotImplemented { .. } | object_store::Error::NotSupported { .. }) => {
-                    Err(Error::unsupported(format!(
-                        "{} does not honour conditional put (If-None-Match), so one commit could overwrite another; \
-                         use a store that does",
-                        self.origin
-                    )))
-                }
-                Err(error) => Err(Error::from(error).context("cannot write with conditional put (If-None-Match)")),
-            }
-        };
-        if self.is_local() { Ok(()) } else { self.refuses_overwrites.get_or_try_init(probe).await.copied() }
     }
 
     /// Flushes a local file, and the folders that lead to it from the table's parent.

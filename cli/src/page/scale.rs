@@ -1,0 +1,75 @@
+//! An axis on which equal lengths hold about equal numbers of rows, so that skew and text draw well.
+
+use skipping_core::{Outline, Span, Type, Value};
+
+/// Rows are taken to lie evenly within each file's range.
+pub(super) struct Scale {
+    ty: Type,
+    /// The bytes that all text on the axis starts with.
+    prefix: Vec<u8>,
+    ranges: Vec<[f64; 2]>,
+    /// The ranges' ends, ascending.
+    ends: Vec<Value>,
+}
+
+pub(super) fn of_columns(outline: &Outline) -> Vec<Scale> {
+    let scale = |(axis, column): (usize, &skipping_core::Column)| {
+        let known =
+            outline.boxes.iter().filter_map(|file| file.ranges[axis].clone()).filter_map(|(low, high)| low.zip(high));
+        let is_finite = |end: &Value| !matches!(end, Value::Float(number) if !number.is_finite());
+        let ranges: Vec<[Value; 2]> = known.map(<[Value; 2]>::from).filter(|ends| ends.iter().all(is_finite)).collect();
+        let mut ends = ranges.concat();
+        ends.sort_by(Value::compare);
+        let [first, last] = [ends.first(), ends.last()].map(|end| end.map_or(&[][..], Value::as_bytes));
+        let prefix = first.iter().zip(last).take_while(|(a, b)| a == b).map(|(byte, _)| *byte).collect();
+        let scale = Scale { ty: column.field.ty.clone(), prefix, ranges: Vec::new(), ends };
+        Scale { ranges: ranges.iter().map(|ends| ends.each_ref().map(|end| scale.number(end))).collect(), ..scale }
+    };
+    outline.columns.iter().enumerate().map(scale).collect()
+}
+
+impl Scale {
+    fn number(&self, value: &Value) -> f64 {
+        match (value, value.as_bytes().strip_prefix(&self.prefix[..])) {
+            (Value::Int(number), _) => *number as f64,
+            (Value::Float(number), _) if !number.is_nan() => *number,
+            (Value::Float(_), _) => f64::INFINITY,
+            (Value::Bool(flag), _) => f64::from(u8::from(*flag)),
+            (_, Some(rest)) => rest.iter().take(6).rev().fold(0.0, |sum, &byte| (sum + f64::from(byte)) / 256.0),
+            (_, None) if value.as_bytes() < &self.prefix[..] => -1.0,
+            (_, None) => 2.0,
+        }
+    }
+
+    /// Where a span lies, from 0 to 1. An end that is not known is the axis's own.
+    pub(super) fn place(&self, (low, high): &Span) -> [f64; 2] {
+        let share_below = |value: &Value, counts_equal: bool| {
+            let number = self.number(value);
+            let share = |&[low, high]: &[f64; 2]| match low < high {
+                true => ((number - low) / (high - low)).clamp(0.0, 1.0),
+                false => f64::from(u8::from(number > low || counts_equal && number == low)),
+            };
+            (!self.ranges.is_empty()).then(|| self.ranges.iter().map(share).sum::<f64>() / self.ranges.len() as f64)
+        };
+        [
+            low.as_ref().and_then(|low| share_below(low, false)).unwrap_or(0.0),
+            high.as_ref().and_then(|high| share_below(high, true)).unwrap_or(1.0),
+        ]
+    }
+
+    /// A few values, well apart, with their places.
+    pub(super) fn ticks(&self) -> Vec<(f64, String)> {
+        let middle = |end: &Value| self.place(&(Some(end.clone()), Some(end.clone()))).iter().sum::<f64>() / 2.0;
+        let mut ticks: Vec<(f64, String)> = Vec::new();
+        for wanted in [0.0, 0.24, 0.49, 0.74, 1.0] {
+            let Some(end) = self.ends.get(self.ends.partition_point(|end| middle(end) < wanted)).or(self.ends.last())
+            else {
+                break;
+            };
+            if ticks.last().is_none_or(|(place, _)| middle(end) - place > 0.18) {
+                ticks.push((middle(end), end.to_text(&self.ty).unwrap_or_default().chars().take(10).collect()));
+            }
+        }
+        ticks
+    }
+}

@@ -1,0 +1,101 @@
+//! The ways in: opening a table, writing rows, running SQL, and running a task.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use arrow_pyarrow::FromPyArrow;
+use lakeskip::{Format, Tables, reports};
+use pyo3::prelude::*;
+use skipping_core::arrow::array::RecordBatchReader;
+use skipping_core::arrow::ffi_stream::ArrowArrayStreamReader;
+use skipping_core::sql::parse_statements;
+use skipping_core::{Error, Properties, Settings, Task, WriteOptions, read_input};
+
+use crate::calls::{call, exception};
+use crate::table::{Shown, SizeArguments, Table, bytes, shown};
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct ConnectArguments<'py> {
+    #[pyo3(default)]
+    warehouse: Option<String>,
+    storage_options: Properties,
+    #[pyo3(default)]
+    catalog: Option<String>,
+    #[pyo3(default)]
+    catalog_name: Option<String>,
+    #[pyo3(default)]
+    catalog_options: Properties,
+    #[pyo3(default)]
+    threads: Option<NonZeroUsize>,
+    #[pyo3(default)]
+    memory_limit: Option<Bound<'py, PyAny>>,
+    #[pyo3(default)]
+    spill_dir: Option<PathBuf>,
+}
+
+/// The stores, catalog and settings that tables are opened with.
+#[pyclass(frozen, module = "lakeskip._native")]
+pub(crate) struct Connection(Tables);
+
+#[pymethods]
+impl Connection {
+    #[new]
+    fn new(options: ConnectArguments<'_>) -> PyResult<Self> {
+        let ConnectArguments { warehouse, storage_options, catalog, catalog_name, catalog_options, .. } = options;
+        let defaults = Settings::default();
+        let settings = Settings {
+            threads: options.threads.unwrap_or(defaults.threads),
+            memory_limit: bytes(options.memory_limit)?.unwrap_or(defaults.memory_limit),
+            spill_dir: options.spill_dir.unwrap_or(defaults.spill_dir),
+            ..defaults
+        };
+        Ok(Self(Tables { warehouse, storage_options, catalog, catalog_name, catalog_options, settings }))
+    }
+
+    fn open(&self, py: Python<'_>, table: &str, version: Option<i64>) -> PyResult<Table> {
+        let table = call(py, &self.0.settings, None, |_| self.0.open(table, version))?;
+        Ok(Table::new(table, self.0.settings.clone()))
+    }
+
+    /// `data` is a list of paths, or has `__arrow_c_stream__`. `layout` is the format, the partitioning and the properties.
+    fn write(
+        &self,
+        table: &str,
+        data: Bound<'_, PyAny>,
+        layout: (Option<String>, Vec<String>, Properties),
+        size: SizeArguments<'_>,
+    ) -> PyResult<Shown> {
+        let (py, (format, partition_by, properties)) = (data.py(), layout);
+        let rows: Box<dyn RecordBatchReader + Send> = match data.hasattr("__arrow_c_stream__")? {
+            true => Box::new(ArrowArrayStreamReader::from_pyarrow_bound(&data)?),
+            false => read_input(&data.extract::<Vec<PathBuf>>()?).map_err(|error| exception(py, &error))?,
+        };
+        let (target_file_size, max_rows_per_file) = (bytes(size.target_file_size)?, size.max_rows_per_file);
+        call(py, &self.0.settings, None, async |settings| {
+            let known = |name: String| {
+                Format::named(&name)
+                    .ok_or_else(|| Error::invalid(format!("'{name}' is not a format; use delta or iceberg")))
+            };
+            let source = self.0.source(table, format.map(known).transpose()?).await?;
+            let options = WriteOptions { partition_by, properties, target_file_size, max_rows_per_file };
+            shown(&skipping_core::Table::write(&*source, rows, options, settings).await?.1, reports::write)
+        })
+    }
+
+    fn sql(&self, py: Python<'_>, statements: &str) -> PyResult<Vec<Shown>> {
+        call(py, &self.0.settings, None, async |settings| {
+            let reports =
+                Tables { settings, ..self.0.clone() }.execute(parse_statements(statements)?, |_| Ok(())).await?;
+            reports.iter().map(|report| shown(report, reports::report)).collect()
+        })
+    }
+
+    fn run_task(&self, py: Python<'_>, task: &[u8]) -> PyResult<Vec<u8>> {
+        call(py, &self.0.settings, None, async |settings| {
+            let task = Task::decode(task)?;
+            let source = self.0.source(task.table().1, Format::named(task.table().0)).await?;
+            task.run(&*source, settings).await
+        })
+    }
+}

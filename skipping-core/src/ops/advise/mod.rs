@@ -1,0 +1,259 @@
+//! Advice: the statistics, and the order of rows, under which a workload would read least.
+//!
+//! What a query reads is the size of the files that it cannot skip, which is the same for every engine.
+//! The present figure comes from the table's metadata. A prediction replays the queries on files made of
+//! sampled rows, which the real split tree lays out.
+
+mod demand;
+mod keys;
+mod replay;
+mod sample;
+mod search;
+mod statistics;
+mod weigh;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::listing::{bytes_of, each_file, sort_oldest_first};
+use super::optimize::{Group, Order, Plan};
+use crate::backend::{Backend, FileRequest};
+use crate::properties::tuning::ADOPTED;
+use crate::properties::{ZORDER_BY, lookup};
+use crate::sql::quote;
+use crate::workers::Workers;
+use crate::{ColumnId, DataFile, Properties, Result, TableInfo, Workload, WorkloadSummary};
+use demand::Demand;
+use keys::{Held, Owner};
+use replay::Replay;
+use sample::Sampled;
+use search::Search;
+use weigh::Scales;
+
+/// What to advise on.
+#[derive(Debug, Clone, Default)]
+pub struct AdviseOptions {
+    /// The queries. Without any for this table its record of reads serves, and without that its data alone.
+    pub workload: Option<Workload>,
+    /// What the queries call the table, if not by its own name or its folder's.
+    pub table_name: Option<String>,
+    /// The size of clustered files, instead of the table's or one that suits its size.
+    pub target_file_size: Option<u64>,
+}
+
+/// What advice rests on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Evidence {
+    /// The workload that was given.
+    Workload,
+    /// The record of the table's reads.
+    Record,
+    /// No query is known, so some are guessed from the columns' types and values.
+    Data,
+}
+
+/// How a table would best serve a workload. Bytes read are the mean over its filtered reads.
+#[derive(Debug, Clone, Serialize)]
+pub struct Advice {
+    /// Where the queries came from.
+    pub evidence: Evidence,
+    /// How much of the given workload, or else of the record, concerns this table.
+    pub workload: WorkloadSummary,
+    /// Every column that should have statistics. None that has them now is left out.
+    pub stats_columns: Vec<String>,
+    /// Those of them that are not yet selected.
+    pub stats_columns_added: Vec<String>,
+    /// The files that lack statistics of some.
+    pub files_to_analyze: u64,
+    /// The keys to cluster by; none to leave the rows as they are.
+    pub zorder_by: Vec<String>,
+    /// For each key, how many times as finely it is cut as one of weight 1.
+    pub zorder_weights: Vec<u32>,
+    /// The size of the clustered files.
+    pub file_size: u64,
+    /// Why these keys, or why none.
+    pub reason: String,
+    /// The columns whose single values are looked up, and are scattered over the files.
+    pub bloom_filter_columns: Vec<String>,
+    /// The size of the table.
+    pub bytes_total: u64,
+    /// What a query reads now.
+    pub bytes_read_now: u64,
+    /// What it would read after the statements.
+    pub bytes_read_predicted: u64,
+    /// What the statements would rewrite.
+    pub bytes_to_rewrite: u64,
+    /// The best keys, added one at a time, and then the best further one.
+    pub trade_offs: Vec<TradeOff>,
+    /// The statements that follow the advice.
+    pub statements: Vec<String>,
+    /// What users have set that stands in the advice's way.
+    pub notes: Vec<String>,
+}
+
+/// What queries would read under one set of keys, as shares of the table from 0 to 1.
+#[derive(Debug, Clone, Serialize)]
+pub struct TradeOff {
+    /// The keys.
+    pub keys: Vec<String>,
+    /// The mean over all filtered reads.
+    pub share_read: f64,
+    /// The mean over the reads that filter on each key of the last set.
+    pub share_read_by_column: BTreeMap<String, f64>,
+}
+
+/// Advice, and the properties to set for it.
+pub(super) struct Decision {
+    pub(super) advice: Advice,
+    pub(super) properties: Properties,
+    /// Whether its keys are those of a user's OPTIMIZE, which the next one would hide.
+    pub(super) adopts_keys: bool,
+    /// What one run would rewrite of the advice's bytes.
+    pub(super) bytes_within_limit: u64,
+}
+
+pub(crate) fn advise(table: &dyn Backend, workers: &Workers, options: &AdviseOptions) -> Result<Advice> {
+    Ok(decide(table, workers, options, false, None)?.advice)
+}
+
+/// `unattended` advice is carried out with nobody looking: it stays within what users have set, and
+/// changes nothing on a guess.
+pub(super) fn decide(
+    table: &dyn Backend,
+    workers: &Workers,
+    options: &AdviseOptions,
+    unattended: bool,
+    max_bytes: Option<u64>,
+) -> Result<Decision> {
+    let info = table.info();
+    let demand = Demand::gather(info, workers, options, !unattended)?;
+    let mut stats = statistics::Wanted::new(info, unattended, demand.columns.iter().copied().chain(info.own_keys()));
+    let mut files = list(table, workers, &demand, &mut stats)?;
+    let held = Held::find(table, workers, &files, options.target_file_size)?;
+    let fresh =
+        Order { keys: Vec::new(), weights: Vec::new(), sizing: keys::sizing(info, &files, options.target_file_size)? };
+
+    let columns: Vec<ColumnId> =
+        held.iter().flat_map(|held| &held.order.keys).chain(&demand.columns).copied().collect();
+    let everything = Plan::of_files(info, fresh.clone(), files.iter().cloned(), true, None)?.groups;
+    let busiest = if demand.columns.is_empty() { Vec::new() } else { demand.busiest(info, &everything) };
+    let draw = |stats: &statistics::Wanted| {
+        Sampled::draw(table, workers, &busiest, &columns, &stats.applied().selection, &fresh)
+    };
+    let mut sampled = draw(&stats)?;
+    if stats.lengthen_prefix(&sampled, &demand.columns) {
+        sampled = draw(&stats)?;
+    }
+    let widened = stats.applied();
+    let replay = Replay::new(&widened, demand.filters(info, &sampled));
+    let now = Replay { table: info, ..replay.clone() }.mean_bytes(&files);
+    files.iter_mut().for_each(|file| file.stats.retain(|id, _| !stats.lengthened().contains(id)));
+    let unclustered = replay.with_statistics(&files, &sampled);
+
+    let has_sort_order = held.is_none() && !info.sorted_by.is_empty() && !info.asks_for_any_keys();
+    let is_free = !has_sort_order && held.as_ref().is_none_or(|held| held.owner == Owner::Maintain);
+    let may_choose =
+        info.clustering.is_empty() && (is_free || !unattended) && (held.is_none() || demand.evidence != Evidence::Data);
+    let can_be_key =
+        |key: &ColumnId| may_choose && widened.selection.has_bounds(*key) && !info.is_partition_column(*key);
+    let search = Search { workers, replay: &replay, sampled: &sampled };
+    let ranking =
+        search.run(&demand.columns.iter().copied().filter(can_be_key).collect::<Vec<_>>(), &demand, &fresh)?;
+    let scales = Scales { table, files: &files, columns: &columns, demand: &demand, search, unclustered };
+    let (outcome, reason) = match has_sort_order && unattended {
+        true => (None, "the table has a sort order of its own"),
+        false => scales.weigh(ranking.best.as_ref(), held.as_ref())?,
+    };
+
+    let order = outcome.as_ref().map(|outcome| &outcome.order);
+    let (keys, bytes_to_rewrite) =
+        (order.map_or(&[][..], |order| &order.keys), outcome.as_ref().map_or(0, |outcome| outcome.bytes_to_rewrite));
+    let blooms = search.bloom_filter_columns(&demand.columns, order);
+    let mut properties = stats.properties(&blooms);
+    properties.extend(order.map(|order| keys::properties(info, order)).unwrap_or_default());
+    properties.retain(|key, value| lookup(&info.properties, key) != Some(value));
+
+    let within_limit = order
+        .zip(max_bytes)
+        .map(|(order, most)| Plan::of_files(info, order.clone(), files.iter().cloned(), false, Some(most)));
+    let bytes_within_limit =
+        within_limit.transpose()?.map_or(bytes_to_rewrite, |plan| plan.groups.iter().map(Group::bytes).sum());
+
+    let mut notes = stats.notes();
+    let keeps_held = held.as_ref().is_some_and(|held| held.order.keys == keys);
+    if !is_free && !keeps_held && !keys.is_empty() {
+        notes.push(format!(
+            "maintain keeps the order that a user chose. To let it choose, set '{ZORDER_BY}' to 'auto'."
+        ));
+    }
+    let (stats_columns, stats_columns_added) = stats.columns();
+    let mut advice = Advice {
+        evidence: demand.evidence,
+        workload: demand.summary.clone(),
+        stats_columns: names(info, &stats_columns),
+        files_to_analyze: if stats.lengthened().is_empty() { stats.files_lacking() } else { files.len() as u64 },
+        stats_columns_added: names(info, &stats_columns_added),
+        zorder_by: names(info, keys),
+        zorder_weights: order.map_or(Vec::new(), |order| order.weights.clone()),
+        file_size: order.unwrap_or(&fresh).sizing.target_bytes,
+        reason: reason.into(),
+        bloom_filter_columns: names(info, &blooms),
+        bytes_total: bytes_of(&files),
+        bytes_read_now: now as u64,
+        bytes_read_predicted: outcome.as_ref().map_or(unclustered, |outcome| outcome.bytes_read) as u64,
+        bytes_to_rewrite,
+        trade_offs: ranking.trade_offs,
+        statements: Vec::new(),
+        notes,
+    };
+    advice.statements = statements(info, &properties, &advice);
+    let adopts_keys = keeps_held
+        && !info.is_chosen(ADOPTED)
+        && bytes_to_rewrite > 0
+        && held.is_some_and(|held| held.owner == Owner::LastOptimize);
+    Ok(Decision { advice, properties, adopts_keys, bytes_within_limit })
+}
+
+/// The table's files, oldest first, with the statistics that the queries can use.
+fn list(
+    table: &dyn Backend,
+    workers: &Workers,
+    demand: &Demand,
+    stats: &mut statistics::Wanted,
+) -> Result<Vec<DataFile>> {
+    let (mut files, columns) = (Vec::new(), table.info().schema.leaves().map(|(id, _)| id).collect());
+    let used: BTreeSet<ColumnId> = demand.columns.iter().copied().collect();
+    each_file(table, workers, FileRequest { columns, ..FileRequest::default() }, |mut file| {
+        stats.inspect(&file);
+        file.stats = std::mem::take(&mut file.stats).into_iter().filter(|(id, _)| used.contains(id)).collect();
+        files.push(file);
+    })?;
+    sort_oldest_first(&mut files);
+    Ok(files)
+}
+
+fn names(table: &TableInfo, columns: &[ColumnId]) -> Vec<String> {
+    columns.iter().map(|&id| table.schema[id].to_string()).collect()
+}
+
+fn statements(table: &TableInfo, properties: &Properties, advice: &Advice) -> Vec<String> {
+    let name = &table.sql_name;
+    let settings: Vec<_> = properties.iter().map(|(key, value)| format!("{} = {}", quote(key), quote(value))).collect();
+    let keys = if table.clustering.is_empty() {
+        format!(" ZORDER BY ({})", advice.zorder_by.join(", "))
+    } else {
+        String::new()
+    };
+    let all = [
+        (!settings.is_empty(), format!("ALTER TABLE {name} SET TBLPROPERTIES ({})", settings.join(", "))),
+        (advice.bytes_to_rewrite > 0, format!("OPTIMIZE {name}{keys}")),
+        // A rewrite of every file collects their statistics anyway.
+        (
+            advice.files_to_analyze > 0 && advice.bytes_to_rewrite < advice.bytes_total,
+            format!("ANALYZE TABLE {name} COMPUTE DELTA STATISTICS"),
+        ),
+    ];
+    all.into_iter().filter_map(|(is_needed, statement)| is_needed.then_some(statement)).collect()
+}

@@ -1,0 +1,151 @@
+//! The columns that are to have statistics and Bloom filters. Advice only ever adds to either.
+
+use std::collections::BTreeSet;
+
+use super::names;
+use super::sample::Sampled;
+use crate::properties::{BLOOM_FILTER_COLUMNS, Reason, is_listable, listed_leaves, lookup};
+use crate::{ColumnId, DataFile, Detail, Properties, TableInfo};
+
+pub(super) struct Wanted<'a> {
+    table: &'a TableInfo,
+    unattended: bool,
+    added: BTreeSet<ColumnId>,
+    /// Filtered columns that a user's setting keeps from having statistics.
+    barred: Vec<ColumnId>,
+    /// A longer prefix for string bounds, and the columns that need it.
+    prefix: Option<(usize, Vec<ColumnId>)>,
+    /// The files that lack statistics of a selected or filtered column.
+    incomplete: u64,
+}
+
+impl<'a> Wanted<'a> {
+    pub(super) fn new(table: &'a TableInfo, unattended: bool, filtered: impl Iterator<Item = ColumnId>) -> Self {
+        let mut wanted =
+            Self { table, unattended, added: BTreeSet::new(), barred: Vec::new(), prefix: None, incomplete: 0 };
+        (wanted.added, wanted.barred) = {
+            let (added, barred): (Vec<_>, _) =
+                filtered.filter(|&id| wanted.lacks(id)).partition(|&id| wanted.may_add(id));
+            (added.into_iter().collect(), barred)
+        };
+        wanted
+    }
+
+    fn lacks(&self, column: ColumnId) -> bool {
+        !self.table.selection.has_bounds(column) && !self.table.is_partition_column(column)
+    }
+
+    fn has_users_list(&self) -> bool {
+        self.table.is_users(&self.table.format.stats_columns_key())
+    }
+
+    fn has_list(&self) -> bool {
+        lookup(&self.table.properties, &self.table.format.stats_columns_key()).is_some()
+    }
+
+    fn is_overridden(&self, column: ColumnId) -> bool {
+        self.table.selection.choices().get(&column).is_none_or(|choice| matches!(choice.reason, Reason::Override(_)))
+    }
+
+    fn may_add(&self, column: ColumnId) -> bool {
+        let fits_list = !self.has_list() || is_listable(self.table, &self.table.schema[column]);
+        !self.is_overridden(column) && fits_list && !(self.unattended && self.has_users_list())
+    }
+
+    /// Takes note of a file that was listed with every statistic.
+    pub(super) fn inspect(&mut self, file: &DataFile) {
+        let has = |(id, detail): (ColumnId, Detail)| {
+            let ty = &self.table.schema[id].field.ty;
+            !ty.is_orderable() || file.stats.get(&id).is_some_and(|stats| stats.is_complete(file.rows, ty, detail))
+        };
+        let added = self.added.iter().map(|&id| (id, Detail::Bounds { prefix: None }));
+        self.incomplete += u64::from(!self.table.selection.collected().chain(added).all(has));
+    }
+
+    /// Lengthens string bounds where they are too short to tell files apart, and says whether it did.
+    pub(super) fn lengthen_prefix(&mut self, sampled: &[Sampled], columns: &[ColumnId]) -> bool {
+        let needs = |&id: &ColumnId| Some((id, sampled.iter().filter_map(|group| group.prefix_needed(id)).max()?));
+        let (short, lengths): (Vec<_>, Vec<_>) =
+            columns.iter().filter_map(needs).filter(|(id, _)| !self.is_overridden(*id)).unzip();
+        let may_change = !self.unattended || !self.table.is_users(&self.table.format.prefix_length_key());
+        self.prefix =
+            lengths.into_iter().max().filter(|_| may_change).map(|length| (length.max(self.prefix_length()), short));
+        self.prefix.is_some()
+    }
+
+    /// The columns whose stored bounds are too short.
+    pub(super) fn lengthened(&self) -> &[ColumnId] {
+        self.prefix.as_ref().map_or(&[], |(_, columns)| columns)
+    }
+
+    fn prefix_length(&self) -> usize {
+        self.prefix.as_ref().map_or(self.table.format.prefix_length(&self.table.properties), |(length, _)| *length)
+    }
+
+    /// The table as if the columns were selected.
+    pub(super) fn applied(&self) -> TableInfo {
+        let columns = self.added.iter().chain(self.lengthened()).copied();
+        TableInfo { selection: self.table.selection.including(columns, self.prefix_length()), ..self.table.clone() }
+    }
+
+    /// All columns that are to have statistics, and the new ones among them.
+    pub(super) fn columns(&self) -> (Vec<ColumnId>, Vec<ColumnId>) {
+        let all: BTreeSet<ColumnId> =
+            self.table.selection.collected().map(|(id, _)| id).chain(self.added.iter().copied()).collect();
+        (all.into_iter().collect(), self.added.iter().copied().collect())
+    }
+
+    pub(super) fn files_lacking(&self) -> u64 {
+        self.incomplete
+    }
+
+    pub(super) fn properties(&self, bloom_filters: &[ColumnId]) -> Properties {
+        let (table, mut properties) = (self.table, self.selecting());
+        properties.extend(self.prefix.iter().map(|(length, _)| (table.format.prefix_length_key(), length.to_string())));
+        let listed = listed_leaves(&table.schema, lookup(&table.properties, BLOOM_FILTER_COLUMNS).unwrap_or(""));
+        let new: Vec<_> = bloom_filters
+            .iter()
+            .copied()
+            .filter(|id| !listed.contains(id) && !table.bloom_filters.contains(id))
+            .collect();
+        let may_change = !self.unattended || !table.is_users(BLOOM_FILTER_COLUMNS);
+        if may_change && !new.is_empty() {
+            properties.insert(BLOOM_FILTER_COLUMNS.into(), names(table, &[listed, new].concat()).join(", "));
+        }
+        properties
+    }
+
+    /// A new list would stop other engines from collecting what it leaves out. So a format's settings for
+    /// single columns come first, and the count where a list cannot name every column.
+    fn selecting(&self) -> Properties {
+        let (table, (all, added)) = (self.table, self.columns());
+        let can_list = |id: &ColumnId| is_listable(table, &table.schema[*id]);
+        match (added.last(), table.format.column_stats_prefix) {
+            (None, _) => Properties::new(),
+            (_, Some(prefix)) if !self.has_list() => {
+                let mode = format!("truncate({})", self.prefix_length().max(1));
+                added.iter().map(|&id| (format!("{prefix}{}", table.schema[id].path.join(".")), mode.clone())).collect()
+            }
+            _ if self.has_list() || all.iter().all(can_list) => {
+                let listed: Vec<_> = all.into_iter().filter(can_list).collect();
+                [(table.format.stats_columns_key(), names(table, &listed).join(", "))].into()
+            }
+            (Some(&last), _) => {
+                let count = table.schema.leaves().filter(|&(id, _)| id <= last && table.is_stored(id)).count();
+                [(table.format.indexed_columns_key(), count.to_string())].into()
+            }
+        }
+    }
+
+    pub(super) fn notes(&self) -> Vec<String> {
+        let listed = |columns: &[ColumnId]| names(self.table, columns).join(", ");
+        let barred =
+            format!("Queries filter on {}, which a user's setting keeps from having statistics.", listed(&self.barred));
+        let pinned = format!(
+            "maintain leaves the list in '{}' alone, since a user set it.",
+            self.table.format.stats_columns_key()
+        );
+        let notes = [(!self.barred.is_empty(), barred), (self.has_users_list() && !self.added.is_empty(), pinned)];
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+    }
+}

@@ -1,0 +1,98 @@
+//! Whether new keys, the table's present ones, or none are worth their rewrite.
+
+use std::collections::BTreeSet;
+
+use super::Evidence;
+use super::demand::Demand;
+use super::keys::Held;
+use super::sample::Sampled;
+use super::search::Search;
+use crate::backend::Backend;
+use crate::ops::optimize::{Group, Order, Plan, Rewriter, Share, Source};
+use crate::{ColumnId, DataFile, Result};
+
+/// New keys must leave at most this share of the bytes read, and of those read under the table's present keys.
+const WORTH_CLUSTERING: f64 = 0.9;
+const WORTH_CHANGING_KEYS: f64 = 0.75;
+
+/// A rewrite must be paid back, byte for byte, within this many runs of the workload.
+const PAYBACK_RUNS: f64 = 10.0;
+
+/// What is read whole, to learn how large rows are in their new order.
+const REHEARSAL_BYTES: u64 = 256 << 20;
+
+/// What an incremental OPTIMIZE by some keys would do.
+pub(super) struct Outcome {
+    pub(super) order: Order,
+    pub(super) bytes_read: f64,
+    pub(super) bytes_to_rewrite: u64,
+}
+
+pub(super) struct Scales<'a> {
+    pub(super) table: &'a dyn Backend,
+    pub(super) files: &'a [DataFile],
+    /// The columns to sample.
+    pub(super) columns: &'a [ColumnId],
+    pub(super) demand: &'a Demand,
+    pub(super) search: Search<'a>,
+    /// What a query reads if the rows stay as they are, but get their statistics.
+    pub(super) unclustered: f64,
+}
+
+impl Scales<'_> {
+    /// The order to cluster by, if any, and why.
+    pub(super) fn weigh(&self, best: Option<&Order>, held: Option<&Held>) -> Result<(Option<Outcome>, &'static str)> {
+        // Keys must earn their keep by what they skip, not by a better codec: so these are shares, not bytes.
+        let (share, now) = (|order| self.search.share_read(Some(order)), self.search.share_read(None));
+        let held_share = held.map_or(f64::INFINITY, |held| share(&held.order));
+        let to_beat = WORTH_CHANGING_KEYS * held_share;
+        let challenger = best.filter(|&best| share(best) < to_beat.min(WORTH_CLUSTERING * now));
+        if let Some(outcome) = challenger.map(|order| self.predict(order)).transpose()?.filter(|own| self.pays(own)) {
+            return Ok((Some(outcome), "the gain outweighs the rewrite"));
+        }
+        if let Some(held) = held {
+            let may_stay = held.is_binding || held_share < WORTH_CLUSTERING * now;
+            let outcome = may_stay.then(|| self.predict(&held.order)).transpose()?;
+            return Ok(match outcome.filter(|outcome| held.is_binding || self.pays(outcome)) {
+                Some(outcome) => (Some(outcome), held.reason()),
+                None => (None, "clustering again by the keys of the last OPTIMIZE would gain too little"),
+            });
+        }
+        let reason = match challenger {
+            _ if self.demand.columns.is_empty() => "no query is known that filters the table",
+            Some(_) => "the gain would not outweigh the rewrite",
+            None => "no keys would save a tenth of the bytes read",
+        };
+        Ok((None, reason))
+    }
+
+    fn pays(&self, outcome: &Outcome) -> bool {
+        let saved = PAYBACK_RUNS * self.demand.weight() * (self.unclustered - outcome.bytes_read);
+        outcome.bytes_read < WORTH_CLUSTERING * self.unclustered
+            && (saved >= outcome.bytes_to_rewrite as f64 || self.demand.evidence == Evidence::Data)
+    }
+
+    fn predict(&self, order: &Order) -> Result<Outcome> {
+        let Self { table, files, columns, search: Search { workers, replay, sampled: whole }, .. } = *self;
+        let groups = Plan::of_files(table.info(), order.clone(), files.iter().cloned(), false, None)?.groups;
+        let rewritten: Vec<DataFile> = groups.iter().flat_map(|group| group.files.clone()).collect();
+        let keys: BTreeSet<&String> = rewritten.iter().map(|file| &file.key).collect();
+        let others: Vec<DataFile> = files.iter().filter(|file| !keys.contains(&file.key)).cloned().collect();
+        let mut bytes_read = replay.with_statistics(&others, whole);
+
+        let busiest = if replay.is_empty() { Vec::new() } else { replay.busiest(&groups) };
+        let sampled = Sampled::draw(table, workers, &busiest, columns, &replay.table.selection, order)?;
+        let (rewriter, mut before, mut after) = (Rewriter::new(table, workers, order)?, 0.0, 0.0);
+        for group in &sampled {
+            let files = &busiest[group.place].0.files;
+            let row_bytes =
+                Source::new(&rewriter, files, Share::all(workers)).rehearse(REHEARSAL_BYTES / sampled.len() as u64)?;
+            before += group.weight * replay.with_statistics(files, &sampled);
+            after += group.weight * replay.mean_bytes(&group.clustered(order, row_bytes, usize::MAX));
+        }
+        // The groups that were not sampled are taken to gain as much as those that stand for them.
+        let is_whole = busiest.len() == groups.len() || before == 0.0;
+        bytes_read += after * if is_whole { 1.0 } else { replay.with_statistics(&rewritten, &sampled) / before };
+        Ok(Outcome { order: order.clone(), bytes_read, bytes_to_rewrite: groups.iter().map(Group::bytes).sum() })
+    }
+}

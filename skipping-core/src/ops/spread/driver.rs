@@ -1,0 +1,278 @@
+//! Cutting work into tasks, and putting their results together.
+//!
+//! A small group is one task. A large one is clustered in three stages, which lay it out exactly as one
+//! machine would: sample the keys, route the rows to cells in staged files, and finish the cells as files.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use uuid::Uuid;
+
+use super::Executor;
+use super::staging::{Piece, Staging};
+use super::task::{Address, Done, Reply, Task, Tree, Work, decode, encode};
+use crate::backend::NewFile;
+use crate::ops::commit::require_all_rows;
+use crate::ops::listing::bytes_of;
+use crate::ops::optimize::{Group, Rewriter, Share, Slice, Source};
+use crate::parquet_io::Cube;
+use crate::workers::Workers;
+use crate::{ColumnId, DataFile, Detail, Error, FileStats, Result, Settings, TableInfo};
+
+/// The most that a task reads, where its files allow.
+const TASK_BYTES: u64 = 1 << 30;
+
+/// A wave gives each slot this many tasks, so that a slow one holds the others up less. Each wave is committed.
+const TASKS_PER_SLOT: u64 = 4;
+
+/// Every finishing task fetches from every routing task, so a group has at most this many of each.
+const MAX_TASKS_PER_GROUP: u64 = 256;
+
+const CONCURRENT_CHECKS: usize = 32;
+
+pub(crate) struct Driver<'a> {
+    table: &'a TableInfo,
+    workers: &'a Workers,
+    executor: &'a dyn Executor,
+    staging: Staging<'a>,
+    also_measured: &'a [ColumnId],
+}
+
+/// A large group on its way through the stages.
+struct Large<'a> {
+    /// Its place in the wave.
+    place: usize,
+    group: &'a Group,
+    slices: Vec<Slice>,
+    sampled: Vec<Done>,
+}
+
+impl<'a> Driver<'a> {
+    /// A driver for one wave, if the settings have an executor.
+    pub(crate) fn new(table: &'a TableInfo, workers: &'a Workers) -> Option<Self> {
+        Some(Self {
+            table,
+            workers,
+            executor: workers.settings.executor.as_deref()?,
+            staging: Staging::new(table, workers),
+            also_measured: &[],
+        })
+    }
+
+    /// Gives new files statistics of these columns too.
+    pub(crate) fn also_measuring(self, also_measured: &'a [ColumnId]) -> Self {
+        Self { also_measured, ..self }
+    }
+
+    fn tasks_in_a_wave(&self) -> u64 {
+        TASKS_PER_SLOT * self.executor.slots().max(1) as u64
+    }
+
+    fn task_bytes(&self, all_bytes: u64) -> u64 {
+        all_bytes.div_ceil(self.tasks_in_a_wave()).clamp(1, TASK_BYTES)
+    }
+
+    /// The row count and statistics of each file.
+    pub(crate) fn measure(
+        &self,
+        files: &[DataFile],
+        columns_of: impl Fn(&DataFile) -> Vec<(ColumnId, Detail)>,
+    ) -> Result<Vec<(u64, FileStats)>> {
+        let with_columns = |file: &DataFile| (DataFile { stats: FileStats::new(), ..file.clone() }, columns_of(file));
+        let runs = runs(files, |file| file.bytes, self.task_bytes(bytes_of(files)));
+        let mut measured = Vec::new();
+        for done in self.map(runs.map(|run| Work::Measure(run.iter().map(with_columns).collect())))? {
+            let Done::Measured(own) = done else { return Err(misfit()) };
+            measured.extend(own);
+        }
+        Ok(measured)
+    }
+
+    /// Rewrites one wave of groups from the front, and gives the files of each.
+    pub(crate) fn rewrite_some(&self, rewriter: &Rewriter, groups: &[Group]) -> Result<Vec<Vec<NewFile>>> {
+        let wave = runs(groups, Group::bytes, self.tasks_in_a_wave() * TASK_BYTES).next().unwrap_or_default();
+        let written = self.rewrite(rewriter, wave).and_then(|written| self.require_stored(&written).map(|()| written));
+        self.staging.clear(written.iter().flatten().flatten());
+        written
+    }
+
+    fn rewrite(&self, rewriter: &Rewriter, wave: &[Group]) -> Result<Vec<Vec<NewFile>>> {
+        let (order, task_bytes) = (rewriter.order, self.task_bytes(wave.iter().map(Group::bytes).sum()));
+        let (mut small, mut large) = (Vec::new(), Vec::new());
+        for (place, group) in wave.iter().enumerate() {
+            let part_of =
+                |files: &[DataFile]| (place, Group { partition: group.partition.clone(), files: files.to_vec() });
+            if order.keys.is_empty() {
+                // Each task ends in a file that is not full, so it gets several files' worth.
+                let bytes = task_bytes.max(order.sizing.target_bytes.saturating_mul(4));
+                small.extend(runs(&group.files, |file| file.bytes, bytes).map(part_of));
+            } else if group.bytes() <= task_bytes || group.expected_files(order.sizing) == 1 {
+                small.push(part_of(&group.files));
+            } else {
+                let slices = Slice::cut(&group.files, task_bytes.max(group.bytes() / MAX_TASKS_PER_GROUP));
+                large.push(Large { place, group, slices, sampled: Vec::new() });
+            }
+        }
+
+        let bundles: Vec<_> = runs(&small, |(_, group)| group.bytes(), task_bytes).collect();
+        let whole = bundles
+            .iter()
+            .map(|bundle| Work::Rewrite(order.clone(), bundle.iter().map(|(_, group)| group.clone()).collect()));
+        let samples = large.iter().flat_map(|Large { group, slices, .. }| {
+            let rate = Source::new(rewriter, &group.files, Share::all(self.workers)).sample_rate();
+            slices.iter().map(move |slice| Work::Sample { order: order.clone(), slice: slice.clone(), rate })
+        });
+        let mut results = self.map(whole.chain(samples))?.into_iter();
+        let mut written = vec![Vec::new(); wave.len()];
+        for (bundle, done) in bundles.iter().zip(results.by_ref()) {
+            let Done::Written(files) = done else { return Err(misfit()) };
+            bundle.iter().zip(files).for_each(|((place, _), files)| written[*place].extend(files));
+        }
+        large.iter_mut().for_each(|own| own.sampled = results.by_ref().take(own.slices.len()).collect());
+        for (place, files) in self.cluster(rewriter, large)? {
+            written[place] = files;
+        }
+        Ok(written)
+    }
+
+    /// The second and third stage.
+    fn cluster(&self, rewriter: &Rewriter, mut large: Vec<Large>) -> Result<Vec<(usize, Vec<NewFile>)>> {
+        let mut planned = Vec::new();
+        for own in &mut large {
+            if let Some(tree) = self.stage_tree(rewriter, own.group, std::mem::take(&mut own.sampled))? {
+                let (files, tasks) = (tree.size.0, tree.size.0.min(own.slices.len()));
+                let finishers: Vec<Range<usize>> =
+                    (0..tasks).map(|task| files * task / tasks..files * (task + 1) / tasks).collect();
+                planned.push((&*own, tree, finishers));
+            }
+        }
+        let routes = planned.iter().flat_map(|(own, tree, finishers)| {
+            own.slices.iter().map(|slice| Work::Route {
+                tree: tree.clone(),
+                slice: slice.clone(),
+                finishers: finishers.clone(),
+            })
+        });
+        let (mut routed, mut finishes, mut rows_in) = (self.map(routes)?.into_iter(), Vec::new(), Vec::new());
+        for (own, tree, finishers) in &planned {
+            let (mut all_pieces, mut all_rows) = (vec![Vec::<Piece>::new(); finishers.len()], 0);
+            for done in routed.by_ref().take(own.slices.len()) {
+                let Done::Routed { pieces, rows } = done else { return Err(misfit()) };
+                all_pieces.iter_mut().zip(pieces).for_each(|(all, own)| all.extend(own));
+                all_rows += rows;
+            }
+            rows_in.push(all_rows);
+            let (cube, partition) = (Cube::new(tree.order.layout(self.table)), &own.group.partition);
+            let finish = |(files, pieces)| Work::Finish {
+                tree: tree.clone(),
+                files,
+                pieces,
+                partition: partition.clone(),
+                cube,
+            };
+            finishes.extend(finishers.iter().cloned().zip(all_pieces).map(finish));
+        }
+        let (mut finished, mut written) = (self.map(finishes.into_iter())?.into_iter(), Vec::new());
+        for ((own, _, finishers), rows_in) in planned.iter().zip(rows_in) {
+            let mut all_files = Vec::new();
+            for done in finished.by_ref().take(finishers.len()) {
+                let Done::Written(files) = done else { return Err(misfit()) };
+                all_files.extend(files.concat());
+            }
+            require_all_rows(rows_in, &all_files)?;
+            written.push((own.place, all_files));
+        }
+        Ok(written)
+    }
+
+    /// `None` for a group without live rows.
+    fn stage_tree(&self, rewriter: &Rewriter, group: &Group, sampled: Vec<Done>) -> Result<Option<Tree>> {
+        let share = Share::one_thread(self.workers);
+        let (merged, mut all_rows) = (rewriter.clusterer(share).empty_sample(1.0), 0);
+        for done in sampled {
+            let Done::Sampled { sample, rows } = done else { return Err(misfit()) };
+            merged.merge(&sample)?;
+            all_rows += rows;
+        }
+        if all_rows == 0 {
+            return Ok(None);
+        }
+        let ((shape, _), sample) = (Source::new(rewriter, &group.files, share).shape(all_rows)?, merged.to_bytes()?);
+        let (order, name) = (rewriter.order.clone(), self.staging.write("sample-", sample.clone())?);
+        let tree = Tree { order, sample: name, file_rows: shape.file_rows, cell_rows: shape.cell_rows, size: (0, 0) };
+        let built = tree.build(&sample)?;
+        Ok(Some(Tree { size: (built.files().len(), built.cells()), ..tree }))
+    }
+
+    /// An executor with a store of its own under the same name would otherwise have its rows lost by the commit.
+    fn require_stored(&self, written: &[Vec<NewFile>]) -> Result<()> {
+        let storage = &self.table.storage;
+        let check = async |file: &NewFile| {
+            let found = storage.store().head(&storage.path(&storage.child(&file.relative_path))?).await;
+            found
+                .map(drop)
+                .map_err(|error| Error::from(error).context("the driver does not find a file that an executor wrote"))
+        };
+        self.workers
+            .wait(stream::iter(written.iter().flatten()).map(check).buffer_unordered(CONCURRENT_CHECKS).try_collect())
+    }
+
+    /// Gives exactly one result for each piece of work, in order.
+    fn map(&self, works: impl Iterator<Item = Work>) -> Result<Vec<Done>> {
+        let TableInfo { format, pinned_at: (location, version), id, storage, .. } = self.table;
+        let table = Address {
+            format: format.name.into(),
+            location: location.clone(),
+            version: *version,
+            id: id.clone(),
+            root: storage.root().into(),
+        };
+        let memory_limit =
+            (self.workers.settings.memory_limit / self.workers.threads() as u64).max(Settings::MIN_MEMORY);
+        let task = |work| {
+            let id = Uuid::new_v4().as_u128();
+            Ok((
+                id,
+                encode(&Task {
+                    id,
+                    table: table.clone(),
+                    memory_limit,
+                    staging: self.staging.folder.clone(),
+                    also_measured: self.also_measured.to_vec(),
+                    work,
+                })?,
+            ))
+        };
+        let (ids, tasks): (Vec<u128>, Vec<Vec<u8>>) = works.map(task).collect::<Result<_>>()?;
+        self.workers.check()?;
+        let replies = if tasks.is_empty() { Vec::new() } else { self.executor.map(tasks)? };
+        let mut replies: Vec<Reply> = replies.into_iter().map(|reply| decode(&reply)).collect::<Result<_>>()?;
+        // Of several attempts the last is kept, which is so a successful one if any is.
+        replies.sort_by_key(|(_, reply)| reply.is_ok());
+        let mut replies: HashMap<_, _> = replies.into_iter().collect();
+        let take = |id| match replies.remove(id) {
+            Some(reply) => reply.map_err(|(kind, message)| Error::new(kind, message)),
+            None => Err(Error::invalid("the executor gave no result for one of its tasks; have it return them all")),
+        };
+        ids.iter().map(take).collect()
+    }
+}
+
+fn misfit() -> Error {
+    Error::internal("a task gave the result of another kind of task")
+}
+
+/// Consecutive items, as many at a time as reach `bytes`.
+fn runs<T>(mut items: &[T], size: impl Fn(&T) -> u64, bytes: u64) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || {
+        let mut sum = 0;
+        let last = items.iter().position(|item| {
+            sum += size(item);
+            sum >= bytes
+        });
+        let count = last.map_or(items.len(), |last| last + 1);
+        items.split_off(..count).filter(|run| !run.is_empty())
+    })
+}

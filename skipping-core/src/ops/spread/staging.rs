@@ -1,0 +1,129 @@
+//! The folder through which the tasks of one wave pass samples and rows, and say which files they wrote.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use zorder::Cells;
+
+use crate::backend::NewFile;
+use crate::parquet_io::Uploads;
+use crate::workers::Workers;
+use crate::{Error, Result, Storage, TableInfo};
+
+/// Staged rows are fetched in pieces of about this size, this many at once.
+const PIECE_BYTES: u64 = 16 << 20;
+const CONCURRENT_PIECES: usize = 4;
+
+const CONCURRENT_RECEIPTS: usize = 32;
+const RECEIPT: &str = "wrote-";
+
+/// Whole chunks of cells, in a staged file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Piece {
+    file: u128,
+    bytes: Range<u64>,
+}
+
+pub(super) struct Staging<'a> {
+    storage: &'a Storage,
+    workers: &'a Workers,
+    /// The path from the table's folder.
+    pub(super) folder: String,
+}
+
+impl<'a> Staging<'a> {
+    pub(super) fn new(table: &'a TableInfo, workers: &'a Workers) -> Self {
+        Self::at(table, workers, format!("_lakeskip/staging/{}", Uuid::new_v4()))
+    }
+
+    pub(super) fn at(table: &'a TableInfo, workers: &'a Workers, folder: String) -> Self {
+        Self { storage: &table.storage, workers, folder }
+    }
+
+    fn location(&self, name: &str) -> String {
+        self.storage.child(&format!("{}/{name}", self.folder))
+    }
+
+    /// Gives the name, which no other attempt has.
+    pub(super) fn write(&self, prefix: &str, content: Vec<u8>) -> Result<String> {
+        let name = format!("{prefix}{}", Uuid::new_v4());
+        self.workers.wait(self.storage.write(&self.location(&name), content.into())).map(|()| name)
+    }
+
+    pub(super) fn read(&self, name: &str) -> Result<Bytes> {
+        self.workers.wait(self.storage.read(&self.location(name)))
+    }
+
+    /// Stores cells as one file, and gives the pieces of each range of them.
+    pub(super) fn store_cells(
+        &self,
+        cells: &Cells,
+        ranges: impl Iterator<Item = Range<usize>>,
+    ) -> Result<Vec<Vec<Piece>>> {
+        let (uploads, file) = (Uploads::new(self.storage, self.workers), Uuid::new_v4().as_u128());
+        let (mut upload, mut end, mut all) =
+            (uploads.begin(&format!("{}/{}", self.folder, rows_name(file)))?, 0, Vec::new());
+        for range in ranges {
+            let mut pieces: Vec<Piece> = Vec::new();
+            for chunk in range.flat_map(|cell| cells.export(cell)) {
+                let (chunk, start) = (chunk?, end);
+                end += chunk.len() as u64;
+                match pieces.last_mut().filter(|last| end - last.bytes.start <= PIECE_BYTES) {
+                    Some(last) => last.bytes.end = end,
+                    None => pieces.push(Piece { file, bytes: start..end }),
+                }
+                self.workers.check()?;
+                upload.write(chunk.into())?;
+            }
+            all.push(pieces);
+        }
+        upload.finish().and_then(|_| uploads.settle()).map(|()| all)
+    }
+
+    pub(super) fn load_pieces(&self, pieces: &[Piece], mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let fetch = async |Piece { file, bytes }: &Piece| {
+            let path = self.storage.path(&self.location(&rows_name(*file)))?;
+            Ok::<_, Error>(self.storage.store().get_range(&path, bytes.clone()).await?)
+        };
+        let mut fetched = stream::iter(pieces).map(fetch).buffer_unordered(CONCURRENT_PIECES);
+        while let Some(bytes) = self.workers.wait(fetched.try_next())? {
+            self.workers.check().and_then(|()| take(&bytes))?;
+        }
+        Ok(())
+    }
+
+    /// Lets the driver remove the files of an attempt whose result it does not take.
+    pub(super) fn leave_receipt<'f>(&self, files: impl Iterator<Item = &'f NewFile>) -> Result<()> {
+        let paths: Vec<&str> = files.map(|file| file.relative_path.as_str()).collect();
+        self.write(RECEIPT, paths.join("\n").into()).map(drop)
+    }
+
+    /// Removes the folder, and every file in its receipts but those that are `taken`. None of them is committed yet.
+    pub(super) fn clear<'f>(&self, taken: impl Iterator<Item = &'f NewFile>) {
+        let taken: HashSet<&str> = taken.map(|file| file.relative_path.as_str()).collect();
+        self.workers.wait(async {
+            let names = self.storage.list(&self.storage.child(&self.folder)).await.unwrap_or_default();
+            let receipts = stream::iter(names.iter().filter(|name| name.starts_with(RECEIPT)));
+            let read = async |name: &String| {
+                String::from_utf8(self.storage.read(&self.location(name)).await.ok()?.into()).ok()
+            };
+            let receipts: Vec<_> = receipts.map(read).buffered(CONCURRENT_RECEIPTS).collect().await;
+            let spare =
+                receipts.iter().flatten().flat_map(|receipt| receipt.lines()).filter(|path| !taken.contains(path));
+            self.storage
+                .discard(spare.map(|path| self.storage.child(path)).chain(names.iter().map(|name| self.location(name))))
+                .await;
+        });
+        // On local disk the folder itself would stay.
+        drop(std::fs::remove_dir(self.storage.child(&self.folder)));
+    }
+}
+
+fn rows_name(file: u128) -> String {
+    format!("rows-{}", Uuid::from_u128(file))
+}

@@ -1,0 +1,221 @@
+//! What an executor is sent, and what it does with it.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use zorder::{Shape, SplitTree};
+
+use super::staging::{Piece, Staging};
+use crate::backend::{Backend, NewFile, Partition};
+use crate::ops::analyze::measure;
+use crate::ops::optimize::{Group, Order, Rewriter, Share, Slice, Source};
+use crate::parquet_io::{Cube, Reader};
+use crate::workers::Workers;
+use crate::{ColumnId, DataFile, Detail, Error, ErrorKind, FileStats, Result, Settings, TableSource};
+
+/// Tasks are not a stored format: both ends must run one release.
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// A piece of OPTIMIZE or ANALYZE. It says where its table is, but holds no credential.
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub(super) id: u128,
+    pub(super) table: Address,
+    /// The driver's memory for each thread, so that both ends agree on what fits.
+    pub(super) memory_limit: u64,
+    pub(super) staging: String,
+    /// Columns that new files get statistics for, besides the selected ones.
+    pub(super) also_measured: Vec<ColumnId>,
+    pub(super) work: Work,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Address {
+    pub(super) format: String,
+    pub(super) location: String,
+    pub(super) version: Option<i64>,
+    pub(super) id: Option<String>,
+    pub(super) root: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Work {
+    Measure(Vec<(DataFile, Vec<(ColumnId, Detail)>)>),
+    /// Groups that are small enough for one task.
+    Rewrite(Order, Vec<Group>),
+    Sample {
+        order: Order,
+        slice: Slice,
+        rate: f64,
+    },
+    /// Stages the rows of a slice, apart for each of `finishers`: the files that one later task writes.
+    Route {
+        tree: Tree,
+        slice: Slice,
+        finishers: Vec<Range<usize>>,
+    },
+    Finish {
+        tree: Tree,
+        files: Range<usize>,
+        pieces: Vec<Piece>,
+        partition: Partition,
+        cube: Cube,
+    },
+}
+
+/// Each task builds the split tree anew from the staged sample, which always gives the same one.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Tree {
+    pub(super) order: Order,
+    pub(super) sample: String,
+    pub(super) file_rows: u64,
+    pub(super) cell_rows: u64,
+    /// The files and the cells that it must have.
+    pub(super) size: (usize, usize),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Done {
+    Measured(Vec<(u64, FileStats)>),
+    /// The files of each group.
+    Written(Vec<Vec<NewFile>>),
+    Sampled {
+        sample: Vec<u8>,
+        rows: u64,
+    },
+    /// The pieces for each finisher.
+    Routed {
+        pieces: Vec<Vec<Piece>>,
+        rows: u64,
+    },
+}
+
+pub(super) type Reply = (u128, Result<Done, (ErrorKind, String)>);
+
+pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_stdvec(&(RELEASE, value)).map_err(Error::internal)
+}
+
+pub(super) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let garbled = |_| Error::invalid("this is not a lakeskip task or its result; pass both on unchanged");
+    match postcard::take_from_bytes::<&str>(bytes).map_err(garbled)? {
+        (RELEASE, rest) => postcard::from_bytes(rest).map_err(garbled),
+        (other, _) => Err(Error::invalid(format!(
+            "lakeskip {RELEASE} got a task or result of release '{other:.20}'; install one release on every machine"
+        ))),
+    }
+}
+
+impl Task {
+    /// Reads a task that an [`Executor`](super::Executor) was given.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        decode(bytes)
+    }
+
+    /// The table's format, and the folder or metadata file to open it at.
+    pub fn table(&self) -> (&str, &str) {
+        (&self.table.format, &self.table.location)
+    }
+
+    /// Runs the task on one thread, with the spill folder and cancellation of `settings`.
+    ///
+    /// An error is worth another try. A failure that would only recur is part of the result instead, and
+    /// the driver reports it.
+    pub async fn run(self, source: &dyn TableSource, settings: Settings) -> Result<Vec<u8>> {
+        let Self { id, table, memory_limit, staging, also_measured, work } = self;
+        let done = async {
+            let is_same = |found: &std::sync::Arc<dyn Backend>| {
+                found.info().id == table.id && found.info().storage.root() == table.root
+            };
+            let backend = source.load(table.version).await?.filter(is_same).ok_or_else(|| {
+                let message = format!(
+                    "an executor does not find the table at {}; use a store that every machine reaches",
+                    table.root
+                );
+                Error::new(ErrorKind::NotFound, message)
+            })?;
+            let (settings, info) = (
+                Settings { threads: NonZeroUsize::MIN, memory_limit, executor: None, ..settings },
+                backend.info().clone(),
+            );
+            Workers::run(&settings, &info, move |workers| {
+                work.run(&*backend, workers, &Staging::at(backend.info(), workers, staging), &also_measured)
+            })
+            .await
+        };
+        let reply: Reply = match done.await {
+            Err(error) if matches!(error.kind(), ErrorKind::Storage | ErrorKind::Cancelled) => return Err(error),
+            done => (id, done.map_err(|error| (error.kind(), error.to_string()))),
+        };
+        encode(&reply)
+    }
+}
+
+impl Work {
+    fn run(
+        self,
+        table: &dyn Backend,
+        workers: &Workers,
+        staging: &Staging,
+        also_measured: &[ColumnId],
+    ) -> Result<Done> {
+        let share = Share::all(workers);
+        let hand_over = |rewriter: &Rewriter, files: Vec<Vec<NewFile>>| {
+            staging.leave_receipt(files.iter().flatten())?;
+            rewriter.output.release(&files.concat()).map(|()| Done::Written(files))
+        };
+        match self {
+            Self::Measure(files) => {
+                let (files, columns): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+                let by_key: std::collections::HashMap<_, _> =
+                    files.iter().map(|file| &file.key).zip(&columns).collect();
+                let columns_of = |file: &DataFile| by_key[&file.key].clone();
+                measure(&Reader::new(table, workers), table.info(), workers, &files, &columns_of, true)
+                    .map(Done::Measured)
+            }
+            Self::Rewrite(order, groups) => {
+                let mut rewriter = Rewriter::new(table, workers, &order)?;
+                rewriter.output.also_measure(also_measured);
+                hand_over(&rewriter, groups.iter().map(|group| rewriter.rewrite(group, share)).collect::<Result<_>>()?)
+            }
+            Self::Sample { order, slice, rate } => {
+                let (sample, rows) =
+                    Source::of_slice(&Rewriter::new(table, workers, &order)?, &slice, share).sample(rate)?;
+                Ok(Done::Sampled { sample: sample.to_bytes()?, rows })
+            }
+            Self::Route { tree, slice, finishers } => {
+                let rewriter = Rewriter::new(table, workers, &tree.order)?;
+                let (tree, cells) = (tree.rebuilt(staging)?, rewriter.clusterer(share).cells(u64::MAX));
+                let rows = Source::of_slice(&rewriter, &slice, share).route(&tree, &cells)?;
+                let own_cells = |files: Range<usize>| tree.files()[files.start].start..tree.files()[files.end - 1].end;
+                Ok(Done::Routed { pieces: staging.store_cells(&cells, finishers.into_iter().map(own_cells))?, rows })
+            }
+            Self::Finish { tree, files, pieces, partition, cube } => {
+                let mut rewriter = Rewriter::new(table, workers, &tree.order)?;
+                rewriter.output.also_measure(also_measured);
+                let (clusterer, schema) = (rewriter.clusterer(share), rewriter.cell_schema()?);
+                let (tree, cells) = (tree.rebuilt(staging)?, clusterer.cells(u64::MAX));
+                staging.load_pieces(&pieces, |bytes| Ok(cells.import(&schema, bytes)?))?;
+                hand_over(&rewriter, vec![clusterer.write(&tree, &cells, files, &partition, cube)?])
+            }
+        }
+    }
+}
+
+impl Tree {
+    pub(super) fn build(&self, sample: &[u8]) -> Result<SplitTree> {
+        let whole = zorder::Sample::new(1.0, usize::MAX).weighted(&self.order.weights);
+        whole.merge(sample)?;
+        let shape =
+            Shape { file_rows: self.file_rows, max_file_rows: self.order.sizing.max_rows, cell_rows: self.cell_rows };
+        Ok(SplitTree::build(whole, shape)?)
+    }
+
+    /// A tree with other cells would leave rows in a cell that no task writes.
+    fn rebuilt(&self, staging: &Staging) -> Result<SplitTree> {
+        let tree = self.build(&staging.read(&self.sample)?)?;
+        let is_same = (tree.files().len(), tree.cells()) == self.size;
+        is_same.then_some(tree).ok_or_else(|| Error::internal("an executor built another split tree than the driver"))
+    }
+}

@@ -1,0 +1,85 @@
+//! A predicate without its constants, and a predicate built from constants.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Filter;
+use super::expr::Expr;
+use super::set::ValueSet;
+use crate::{ColumnId, Schema, Value};
+
+/// How a predicate tests a column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Use {
+    pub(crate) column: ColumnId,
+    pub(crate) operator: Operator,
+}
+
+/// Stored in the workload record under these names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "operator", rename_all = "snake_case")]
+pub(crate) enum Operator {
+    Equal {
+        values: usize,
+    },
+    Range,
+    IsNull,
+    IsNotNull,
+    /// Statistics may help it, but no order of the rows is known to.
+    Other,
+}
+
+/// What a column must be.
+pub(crate) enum Test {
+    Null,
+    NotNull,
+    /// In one of these closed ranges.
+    Within(Vec<[Value; 2]>),
+}
+
+/// The values from the first to the second; `None` leaves a side open.
+pub type Span = (Option<Value>, Option<Value>);
+
+impl Filter {
+    /// A filter that `base` and each of `tests` must pass.
+    pub(crate) fn of_tests(schema: &Arc<Schema>, base: Option<&Self>, tests: Vec<(ColumnId, Test)>) -> Self {
+        let between = |[low, high]: [Value; 2]| {
+            ValueSet::intersection([ValueSet::at_least(low), ValueSet::greater_than(high).complement()])
+        };
+        let test = |(column, test)| match test {
+            Test::Null => Expr::Column(column).null_test(),
+            Test::NotNull => Expr::Column(column).null_test().negated(),
+            Test::Within(ranges) => Expr::Column(column).in_set(ValueSet::union(ranges.into_iter().map(between))),
+        };
+        let terms = base.map(|base| base.root.clone()).into_iter().chain(tests.into_iter().map(test));
+        Self::new(schema, String::new(), Expr::and(terms.collect()))
+    }
+
+    /// The tests that statistics could help.
+    pub(crate) fn uses(&self) -> BTreeSet<Use> {
+        let mut uses = BTreeSet::new();
+        for term in self.root.factors().iter().filter(|term| !term.has_opaque_part()) {
+            let columns = term.columns();
+            let operator = match term {
+                _ if columns.len() != 1 => Operator::Other,
+                Expr::In(operand, set) => match (set.points(), set.clone().complement().points()) {
+                    (Some(values), _) if matches!(**operand, Expr::Column(_)) => Operator::Equal { values },
+                    (None, Some(_)) => Operator::Other,
+                    _ => Operator::Range,
+                },
+                Expr::IsNull(_) => Operator::IsNull,
+                Expr::Not(inner) if matches!(**inner, Expr::IsNull(_)) => Operator::IsNotNull,
+                _ => Operator::Other,
+            };
+            uses.extend(columns.into_iter().map(|column| Use { column, operator }));
+        }
+        uses
+    }
+
+    /// The spans that a column must lie in for a row to match, if the predicate says.
+    pub(crate) fn spans(&self, column: ColumnId) -> Option<Vec<Span>> {
+        self.root.required_set(column).map(ValueSet::spans)
+    }
+}

@@ -1,0 +1,130 @@
+//! Conditions on their way down to a table. Every step may only weaken one: a part that cannot go on is
+//! left out of an AND, and takes a whole OR with it.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::*;
+
+use super::spelling::{Test, normalised};
+use crate::sql::chain;
+
+/// A test with more than this many parts, constants aside, is not one that skips files.
+const MAX_TEST_NODES: usize = 128;
+
+/// How many conditions of one scope are carried over its equalities.
+const MAX_CONSEQUENCES: usize = 256;
+
+const CLOCKS: [&str; 3] = ["current_date", "current_timestamp", "sysdate"];
+
+#[derive(Debug, Clone)]
+pub(super) enum Condition<T> {
+    All(Vec<Self>),
+    Any(Vec<Self>),
+    Test(T),
+}
+
+impl<T> Condition<T> {
+    pub(super) fn weakened<U>(&self, keep: &mut impl FnMut(&T) -> Option<U>) -> Option<Condition<U>> {
+        match self {
+            Self::All(parts) => {
+                let kept: Vec<_> = parts.iter().filter_map(|part| part.weakened(keep)).collect();
+                (!kept.is_empty()).then_some(Condition::All(kept))
+            }
+            Self::Any(parts) => parts.iter().map(|part| part.weakened(keep)).collect::<Option<_>>().map(Condition::Any),
+            Self::Test(test) => keep(test).map(Condition::Test),
+        }
+    }
+
+    pub(super) fn has(&self, is_wanted: &impl Fn(&T) -> bool) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.has(is_wanted)),
+            Self::Test(test) => is_wanted(test),
+        }
+    }
+}
+
+impl Condition<Expr> {
+    pub(super) fn conjuncts(expr: &Expr) -> Vec<Self> {
+        let condition = |part: &Expr| match chain(part, &BinaryOperator::Or)[..] {
+            [test] => is_small(test).then(|| Self::Test(normalised(test.clone()))),
+            ref choices => Some(Self::Any(choices.iter().map(|choice| Self::All(Self::conjuncts(choice))).collect())),
+        };
+        chain(expr, &BinaryOperator::And).into_iter().filter_map(condition).collect()
+    }
+
+    /// The condition with each column replaced, without the tests of a column that has no replacement.
+    pub(super) fn renamed(&self, replace: &dyn Fn(&[Ident]) -> Option<Expr>) -> Option<Self> {
+        self.weakened(&mut |test| {
+            let mut test = test.clone();
+            let outcome = visit_expressions_mut(&mut test, |expr| match name_of(expr).map(replace) {
+                Some(None) => ControlFlow::Break(()),
+                Some(Some(replacement)) => {
+                    *expr = replacement;
+                    ControlFlow::Continue(())
+                }
+                None => ControlFlow::Continue(()),
+            });
+            (outcome.is_continue() && is_small(&test)).then_some(test)
+        })
+    }
+
+    pub(super) fn asks_for_null(&self) -> bool {
+        self.has(&|test| matches!(test, Expr::IsNull(_)))
+    }
+
+    /// Adds `b.k = 5` where `a.k = b.k` and `a.k = 5`, as engines do.
+    pub(super) fn with_consequences(mut conditions: Vec<Self>) -> Vec<Self> {
+        let (mut consequences, given) = (Vec::new(), || conditions.iter().take(MAX_CONSEQUENCES));
+        for (a, b) in given().filter_map(Self::equated).flat_map(|(a, b)| [(a, b), (b, a)]) {
+            let is_a = |name: &[Ident]| name.len() == a.len() && name.iter().zip(a).all(|(x, y)| is_named(x, y));
+            consequences.extend(given().filter_map(|other| other.renamed(&|name| is_a(name).then(|| named(b)))));
+        }
+        conditions.extend(consequences.into_iter().take(MAX_CONSEQUENCES));
+        conditions
+    }
+
+    pub(super) fn equality(left: &[Ident], right: &[Ident]) -> Self {
+        Self::Test(Expr::BinaryOp { left: named(left).into(), op: BinaryOperator::Eq, right: named(right).into() })
+    }
+
+    fn equated(&self) -> Option<(&[Ident], &[Ident])> {
+        let Self::Test(Expr::BinaryOp { left, op: BinaryOperator::Eq, right }) = self else { return None };
+        name_of(left).zip(name_of(right))
+    }
+
+    /// As text, which takes far less memory than a syntax tree.
+    pub(super) fn written(conditions: Vec<Self>) -> Condition<Test> {
+        Self::All(conditions).weakened(&mut Test::of).unwrap_or(Condition::All(Vec::new()))
+    }
+}
+
+/// Also false for a test with a subquery, whose columns are another scope's.
+fn is_small(test: &Expr) -> bool {
+    let mut nodes = 0;
+    let outcome = visit_expressions(test, |expr| {
+        nodes += usize::from(!matches!(expr, Expr::Value(_)));
+        let has_query = matches!(expr, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. });
+        if has_query || nodes > MAX_TEST_NODES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    outcome.is_continue()
+}
+
+/// The name that an expression is, unless that is the clock's.
+pub(super) fn name_of(expr: &Expr) -> Option<&[Ident]> {
+    let is_clock =
+        |name: &Ident| name.quote_style.is_none() && CLOCKS.iter().any(|clock| name.value.eq_ignore_ascii_case(clock));
+    match expr {
+        Expr::Identifier(name) if is_clock(name) => None,
+        Expr::Identifier(name) => Some(std::slice::from_ref(name)),
+        Expr::CompoundIdentifier(name) => Some(name),
+        _ => None,
+    }
+}
+
+pub(super) fn named(name: &[Ident]) -> Expr {
+    Expr::CompoundIdentifier(name.to_vec())
+}
+
+pub(super) fn is_named(name: &Ident, other: &Ident) -> bool {
+    name.value.to_lowercase() == other.value.to_lowercase()
+}

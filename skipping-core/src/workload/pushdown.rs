@@ -1,0 +1,283 @@
+//! The tables that a statement reads, and the conditions that an engine would push down to each.
+//!
+//! No schema is known here. A column without a table's name before it is therefore offered to every
+//! table in its scope, and the tables that lack it drop the condition when it is bound.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::*;
+
+use super::condition::{Condition, is_named, name_of, named};
+use super::spelling::Test;
+
+/// A CTE that is used twice is read twice, so nested ones could multiply without end.
+const MAX_RELATIONS: usize = 1000;
+
+/// One read of a table.
+#[derive(Debug)]
+pub(super) struct Read {
+    /// The parts of the table's name in lower case; `None` for a bare predicate.
+    pub(super) table: Option<Vec<String>>,
+    pub(super) condition: Condition<Test>,
+}
+
+type Conditions = Vec<Condition<Expr>>;
+
+/// `None` for what only parses as an expression, such as a line of JSON, or a query in a CSV file's quotes.
+pub(super) fn bare_predicate(predicate: &Expr) -> Option<Read> {
+    match predicate {
+        Expr::Identifier(name) if name.quote_style == Some('"') && name.value.contains(' ') => None,
+        Expr::Value(_) | Expr::Dictionary(_) | Expr::Map(_) | Expr::Tuple(_) | Expr::Array(_) => None,
+        _ => Some(Read { table: None, condition: Condition::written(Condition::conjuncts(predicate)) }),
+    }
+}
+
+pub(super) fn reads_of(statement: &Statement) -> Vec<Read> {
+    let mut walk = Walk::default();
+    let alone = |relation: &TableFactor| TableWithJoins { relation: relation.clone(), joins: Vec::new() };
+    let (from, filter): (Vec<TableWithJoins>, _) = match statement {
+        Statement::Delete(Delete { from, using, selection, .. }) => {
+            let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = from;
+            (from.iter().chain(using.iter().flatten()).cloned().collect(), selection.as_ref())
+        }
+        Statement::Update(Update { table, from, selection, .. }) => {
+            let others = from
+                .iter()
+                .flat_map(|(UpdateTableFromKind::BeforeSet(from) | UpdateTableFromKind::AfterSet(from))| from);
+            ([table].into_iter().chain(others).cloned().collect(), selection.as_ref())
+        }
+        Statement::Merge(Merge { table, source, on, .. }) => (vec![alone(table), alone(source)], Some(&**on)),
+        Statement::CreateView(_) | Statement::Explain { .. } => return Vec::new(),
+        other => {
+            walk.subqueries(other, &[]);
+            return walk.reads;
+        }
+    };
+    walk.from(&from, filter.map(Condition::conjuncts).unwrap_or_default(), &[]);
+    filter.into_iter().for_each(|filter| walk.subqueries(filter, &[]));
+    walk.reads
+}
+
+/// The parts of a dotted name or of a path, in lower case. Hive ends a database's folder in `.db`.
+pub(super) fn name_parts(name: &str) -> Vec<String> {
+    let parts = name.split(if name.contains('/') { '/' } else { '.' }).filter(|part| !part.is_empty());
+    parts.map(|part| part.trim_matches('`').trim_end_matches(".db").to_lowercase()).collect()
+}
+
+#[derive(Default)]
+struct Walk {
+    reads: Vec<Read>,
+    relations: usize,
+}
+
+impl Walk {
+    /// `pushed` is in terms of the query's result, whose columns are `renamed` in order.
+    fn query(&mut self, query: &Query, mut pushed: Conditions, renamed: &[TableAliasColumnDef], ctes: &[&Cte]) {
+        if query.limit_clause.is_some() || query.fetch.is_some() {
+            pushed.clear();
+        }
+        let ctes: Vec<&Cte> = ctes.iter().copied().chain(query.with.iter().flat_map(|with| &with.cte_tables)).collect();
+        let mut pending = vec![&*query.body];
+        while let Some(body) = pending.pop() {
+            match body {
+                SetExpr::Select(select) => self.select(select, &pushed, renamed, &ctes),
+                SetExpr::Query(inner) => self.query(inner, pushed.clone(), renamed, &ctes),
+                SetExpr::SetOperation { left, right, .. } => pending.extend([&**right, &**left]),
+                other => self.subqueries(other, &ctes),
+            }
+        }
+    }
+
+    fn select(&mut self, select: &Select, pushed: &Conditions, renamed: &[TableAliasColumnDef], ctes: &[&Cte]) {
+        let has_window = visit_expressions(&select.projection, |expr| match expr {
+            Expr::Function(Function { over: Some(_), .. }) => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        let lets_through = has_window.is_continue() && select.top.is_none() && select.qualify.is_none();
+        let from_above = pushed.iter().filter(|_| lets_through);
+        let from_above = from_above.filter_map(|condition| condition.renamed(&|name| source_of(select, renamed, name)));
+        let own = [&select.prewhere, &select.selection].into_iter().flatten().flat_map(Condition::conjuncts);
+        self.from(&select.from, from_above.chain(own).collect(), ctes);
+        self.subqueries(&select.projection, ctes);
+        for clause in [&select.selection, &select.having, &select.qualify] {
+            self.subqueries(clause, ctes);
+        }
+    }
+
+    fn from(&mut self, from: &[TableWithJoins], mut conditions: Conditions, ctes: &[&Cte]) {
+        let joins = || from.iter().flat_map(|item| &item.joins).map(|join| sides(&join.join_operator));
+        conditions.extend(joins().filter(|(_, sides)| *sides == [true; 2]).flat_map(|(on, _)| conjuncts(on)));
+        conditions.extend(from.iter().flat_map(using));
+        joins().filter_map(|(on, _)| on_clause(on)).for_each(|on| self.subqueries(on, ctes));
+        for item in from {
+            let mut reaching = vec![conditions.clone()];
+            for join in &item.joins {
+                let (on, [filters_left, filters_right]) = sides(&join.join_operator);
+                let mut right = conditions.clone();
+                // Where a side is padded with nulls, a test for null looks for the padding.
+                if !filters_left {
+                    right.retain(|condition| !condition.asks_for_null());
+                    right.extend(conjuncts(on.filter(|_| filters_right)));
+                }
+                for left in reaching.iter_mut().filter(|_| !filters_right) {
+                    left.retain(|condition| !condition.asks_for_null());
+                    left.extend(conjuncts(on.filter(|_| filters_left)));
+                }
+                reaching.push(right);
+            }
+            let relations = [&item.relation].into_iter().chain(item.joins.iter().map(|join| &join.relation));
+            for (relation, conditions) in relations.zip(reaching) {
+                self.relation(relation, Condition::with_consequences(conditions), ctes);
+            }
+        }
+    }
+
+    fn relation(&mut self, relation: &TableFactor, conditions: Conditions, ctes: &[&Cte]) {
+        self.relations += 1;
+        match relation {
+            _ if self.relations > MAX_RELATIONS => {}
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                self.from(std::slice::from_ref(table_with_joins), conditions, ctes);
+            }
+            TableFactor::Derived { subquery, alias, .. } => {
+                let own = local(&conditions, known_as(relation));
+                self.query(subquery, own, alias.as_ref().map_or(&[], |alias| &alias.columns), ctes);
+            }
+            TableFactor::Table { name, args, .. } => {
+                let parts: Vec<&Ident> = name.0.iter().filter_map(ObjectNamePart::as_ident).collect();
+                let own = local(&conditions, known_as(relation));
+                let is_cte = |cte: &&Cte| matches!(parts[..], [only] if is_named(only, &cte.alias.name));
+                match ctes.iter().rposition(is_cte) {
+                    Some(place) => self.query(&ctes[place].query, own, &ctes[place].alias.columns, &ctes[..place]),
+                    None => {
+                        let table = table_name(&parts, args.as_ref());
+                        self.reads.push(Read { table: Some(table), condition: Condition::written(own) });
+                    }
+                }
+            }
+            other => self.subqueries(other, ctes),
+        }
+    }
+
+    /// The outermost queries inside any node. No condition reaches them.
+    fn subqueries(&mut self, node: &impl Visit, ctes: &[&Cte]) {
+        struct Outermost<F>(usize, F);
+        impl<F: FnMut(&Query)> Visitor for Outermost<F> {
+            type Break = ();
+
+            fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+                if self.0 == 0 {
+                    self.1(query);
+                }
+                self.0 += 1;
+                ControlFlow::Continue(())
+            }
+
+            fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+                self.0 -= 1;
+                ControlFlow::Continue(())
+            }
+        }
+        let _ = node.visit(&mut Outermost(0, |query: &Query| self.query(query, Vec::new(), &[], ctes)));
+    }
+}
+
+fn on_clause(constraint: Option<&JoinConstraint>) -> Option<&Expr> {
+    if let JoinConstraint::On(on) = constraint? { Some(on) } else { None }
+}
+
+fn conjuncts(constraint: Option<&JoinConstraint>) -> Conditions {
+    on_clause(constraint).map(Condition::conjuncts).unwrap_or_default()
+}
+
+/// The equalities that inner joins with USING make with the first relation.
+fn using(item: &TableWithJoins) -> Conditions {
+    let of = |relation: &TableFactor, column: &ObjectName| {
+        Some([known_as(relation)?.clone(), column.0.last()?.as_ident()?.clone()])
+    };
+    let equalities = item.joins.iter().flat_map(|join| {
+        let columns = if let (Some(JoinConstraint::Using(columns)), [true, true]) = sides(&join.join_operator) {
+            &columns[..]
+        } else {
+            &[]
+        };
+        columns.iter().filter_map(move |column| {
+            Some(Condition::equality(&of(&item.relation, column)?, &of(&join.relation, column)?))
+        })
+    });
+    equalities.collect()
+}
+
+/// The name that goes before a relation's columns.
+fn known_as(relation: &TableFactor) -> Option<&Ident> {
+    match relation {
+        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
+            Some(&alias.name)
+        }
+        TableFactor::Table { name, .. } => name.0.last()?.as_ident(),
+        _ => None,
+    }
+}
+
+/// A join's condition, and whether it filters the left and the right side.
+fn sides(join: &JoinOperator) -> (Option<&JoinConstraint>, [bool; 2]) {
+    use JoinOperator::*;
+    let (constraint, sides) = match join {
+        Join(on) | Inner(on) | CrossJoin(on) | StraightJoin(on) | Semi(on) | LeftSemi(on) | RightSemi(on) => {
+            (on, [true, true])
+        }
+        Left(on) | LeftOuter(on) | Anti(on) | LeftAnti(on) => (on, [false, true]),
+        Right(on) | RightOuter(on) | RightAnti(on) => (on, [true, false]),
+        FullOuter(on) => (on, [false, false]),
+        _ => return (None, [true, true]),
+    };
+    (Some(constraint), sides)
+}
+
+/// The conditions without a relation's name before its columns. Another relation's columns keep theirs,
+/// and so match nothing further down.
+fn local(conditions: &Conditions, relation: Option<&Ident>) -> Conditions {
+    let unqualified = |name: &[Ident]| {
+        let qualifier = name[..name.len() - 1].iter().position(|part| relation.is_some_and(|own| is_named(part, own)));
+        Some(named(&name[qualifier.map_or(0, |place| place + 1)..]))
+    };
+    conditions.iter().filter_map(|condition| condition.renamed(&unqualified)).collect()
+}
+
+/// What a column of a SELECT's result is computed from.
+fn source_of(select: &Select, renamed: &[TableAliasColumnDef], name: &[Ident]) -> Option<Expr> {
+    let with_members = |expr: &Expr| match name_of(expr) {
+        Some(path) => Some(named(&[path, &name[1..]].concat())),
+        None => (name.len() == 1).then(|| Expr::Nested(Box::new(expr.clone()))),
+    };
+    let listed = select.projection.iter().enumerate().find_map(|(place, item)| {
+        let (expr, own_name) = match item {
+            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias)),
+            SelectItem::UnnamedExpr(expr) => (expr, name_of(expr).and_then(<[Ident]>::last)),
+            _ => return None,
+        };
+        is_named(renamed.get(place).map(|column| &column.name).or(own_name)?, &name[0]).then(|| with_members(expr))
+    });
+    let by_wildcard = || {
+        let mut wildcards = select.projection.iter().filter_map(|item| match item {
+            SelectItem::Wildcard(_) => Some(None),
+            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(of), _) => {
+                Some(of.0.last()?.as_ident().cloned())
+            }
+            _ => None,
+        });
+        let only = wildcards.next()?.filter(|_| wildcards.next().is_none());
+        Some(named(&[only.as_slice(), name].concat()))
+    };
+    listed.unwrap_or_else(by_wildcard)
+}
+
+/// A table may be named by its path: as ``delta.`path` ``, as `'path'`, or as `delta_scan('path')`.
+fn table_name(parts: &[&Ident], arguments: Option<&TableFunctionArgs>) -> Vec<String> {
+    let path = match (parts, arguments.and_then(|arguments| arguments.args.first())) {
+        (_, Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(path))))) => path.clone().into_string(),
+        ([.., last], _) if last.value.contains('/') || parts.len() == 1 => Some(last.value.clone()),
+        _ => None,
+    };
+    path.map_or_else(|| parts.iter().map(|part| part.value.to_lowercase()).collect(), |path| name_parts(&path))
+}

@@ -1,0 +1,138 @@
+//! Cutting a query history into statements, so that one that does not parse spoils no other.
+
+use sqlparser::dialect::*;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::Statement;
+use super::pushdown::{Read, bare_predicate, reads_of};
+use crate::sql::check_size;
+
+/// Each is tried in turn. The first takes the most syntax, but no backslash escapes.
+const DIALECTS: [&dyn Dialect; 8] = [
+    &GenericDialect,
+    &SparkSqlDialect,
+    &DatabricksDialect,
+    &PostgreSqlDialect {},
+    &SnowflakeDialect,
+    &DuckDbDialect,
+    &BigQueryDialect,
+    &MsSqlDialect {},
+];
+
+/// A line that starts with one of these words, or follows one, carries on the line before.
+const JOINING_WORDS: &[Keyword] = {
+    use Keyword::*;
+    &[
+        AND, OR, FROM, WHERE, ON, JOIN, INNER, LEFT, RIGHT, FULL, CROSS, LATERAL, GROUP, ORDER, BY, HAVING, LIMIT,
+        QUALIFY, UNION, ALL, AS, USING, WHEN, THEN, ELSE, IN,
+    ]
+};
+
+type Attempt = fn(&mut Parser) -> Option<Vec<Read>>;
+
+pub(super) fn parse(text: &str) -> Vec<Statement> {
+    let (mut statements, mut first_line) = (Vec::new(), 1);
+    for piece in pieces(text) {
+        // Text that cannot be cut into tokens may be many statements, of which one has a stray quote.
+        statements.extend(in_best_dialect(piece, first_line).unwrap_or_else(|| {
+            let alone = |(text, line)| in_best_dialect(text, line).unwrap_or(vec![Statement { line, reads: None }]);
+            piece.lines().zip(first_line..).flat_map(alone).collect()
+        }));
+        first_line += piece.matches('\n').count() as u64;
+    }
+    statements
+}
+
+/// Cuts at each `;` outside quotes and comments. One that ends a line cuts inside quotes too, so that a
+/// quote that is never closed does not swallow the statements after it.
+fn pieces(text: &str) -> Vec<&str> {
+    let (mut pieces, mut start, mut place) = (Vec::new(), 0, 0);
+    let mut closer: Option<&[u8]> = None;
+    while let Some(rest @ [first, after @ ..]) = text.as_bytes().get(place..) {
+        let is_quoted = matches!(closer, Some(b"'" | b"\"" | b"`"));
+        match (closer, rest) {
+            (_, [b';', ..]) if closer.is_none() || is_quoted && matches!(after, [b'\r' | b'\n', ..]) => {
+                pieces.push(&text[start..place]);
+                (start, closer) = (place + 1, None);
+            }
+            (Some(_), [b'\\', b'\'' | b'"' | b'\\', ..]) if is_quoted => place += 1,
+            (Some(end), _) if rest.starts_with(end) => (place, closer) = (place + end.len() - 1, None),
+            (None, [b'\'' | b'"' | b'`', ..]) => closer = Some(std::slice::from_ref(first)),
+            (None, [b'-', b'-', ..]) => closer = Some(b"\n"),
+            (None, [b'/', b'*', ..]) => (place, closer) = (place + 1, Some(&b"*/"[..])),
+            _ => {}
+        }
+        place += 1;
+    }
+    pieces.push(&text[start..]);
+    pieces
+}
+
+fn in_best_dialect(text: &str, first_line: u64) -> Option<Vec<Statement>> {
+    let failures = |statements: &[Statement]| statements.iter().filter(|statement| statement.reads.is_none()).count();
+    let mut best: Option<Vec<Statement>> = None;
+    for statements in DIALECTS.into_iter().filter_map(|dialect| in_dialect(dialect, text, first_line)) {
+        if failures(&statements) == 0 {
+            return Some(statements);
+        }
+        best = best.filter(|best| failures(best) <= failures(&statements)).or(Some(statements));
+    }
+    best
+}
+
+/// Without a `;`, a statement or predicate ends with the line after which the parser cannot go on.
+fn in_dialect(dialect: &dyn Dialect, text: &str, first_line: u64) -> Option<Vec<Statement>> {
+    let mut tokens = Tokenizer::new(dialect, text).tokenize_with_location().ok()?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    check_size(&tokens).ok()?;
+    let count = tokens.len();
+    let mut parser = Parser::new(dialect).with_tokens_with_locations(tokens);
+    let is_border = |parser: &Parser, place: usize| {
+        place >= count || begins_anew(parser.token_at(place - 1), parser.token_at(place))
+    };
+    let attempts: [Attempt; 2] = [
+        |parser| Some(reads_of(&parser.parse_statement().ok()?)),
+        |parser| {
+            let _ = parser.parse_keyword(Keyword::WHERE);
+            Some(vec![bare_predicate(&parser.parse_expr().ok()?)?])
+        },
+    ];
+    let mut statements = Vec::new();
+    while parser.index() < count {
+        let start = parser.index();
+        let reads = attempts.iter().find_map(|attempt| {
+            move_to(&mut parser, start);
+            attempt(&mut parser).filter(|_| parser.index() > start && is_border(&parser, parser.index()))
+        });
+        if reads.is_none() {
+            let is_unindented = |place: usize| parser.token_at(place).span.start.column == 1;
+            let next = (start + 1..count).find(|&place| is_border(&parser, place) && is_unindented(place));
+            move_to(&mut parser, next.unwrap_or(count));
+        }
+        statements.push(Statement { line: first_line + parser.token_at(start).span.start.line - 1, reads });
+    }
+    Some(statements)
+}
+
+fn begins_anew(before: &TokenWithSpan, token: &TokenWithSpan) -> bool {
+    let joins = |token: &Token| match token {
+        Token::Word(word) => JOINING_WORDS.contains(&word.keyword),
+        other => *other == Token::Comma,
+    };
+    before.span.end.line < token.span.start.line
+        && !(joins(&before.token)
+            || joins(&token.token)
+            || before.token == Token::LParen
+            || token.token == Token::RParen)
+}
+
+fn move_to(parser: &mut Parser, place: usize) {
+    while parser.index() > place {
+        parser.prev_token();
+    }
+    while parser.index() < place {
+        parser.advance_token();
+    }
+}

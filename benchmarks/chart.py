@@ -9,9 +9,9 @@ WIDTH, LABELS, ROW = 820, 400, 22
 
 
 def speeds(page: str) -> Iterator[tuple[str, float]]:
-    """Each table row's first cell and speed, in the sections that compare with a peer."""
-    for section in page.split("\n## "):
-        header, *rows = [line.strip("| ").split(" | ") for line in section.splitlines() if line[:2] == "| "] or [[]]
+    """Each table row's first cell and speed, in the tables that compare with a peer."""
+    for block in page.split("\n\n"):
+        header, *rows = [line.strip("| ").split(" | ") for line in block.splitlines() if line[:2] == "| "] or [[]]
         if "Speed" in header and "lakeskip" in header:
             prefix = {"Peer, keys": "ZORDER against ", "Spark's, keys": "Against Spark's "}.get(header[0])
             for row in rows:

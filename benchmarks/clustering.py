@@ -32,7 +32,12 @@ def zorder(table: object, keys: str, *options: object, target: int = OUR_TARGET)
 
 
 def outcome(table: object, keys: str, *options: object) -> dict[str, float]:
-    return data.layout(paths(table, *options), keys.split(",")) | {"bytes": size(table, *options)}
+    sizes = [file["bytes"] for file in lakeskip("files", table, *options)["files"]]
+    return data.layout(paths(table, *options), keys.split(",")) | {
+        "bytes": sum(sizes),
+        "least": min(sizes),
+        "most": max(sizes),
+    }
 
 
 def described(found: dict[str, float]) -> str:
@@ -80,6 +85,7 @@ def against_peer(
         "Peer's layout": described(found[peer]),
         "Our layout": described(found["ours"]),
         "To the limit": f"{found['ours']['to_limit']:.3f}",
+        "Files / target": " to ".join(f"{found['ours'][end] / OUR_TARGET:.2f}" for end in ("least", "most")),
     }
 
 
@@ -134,7 +140,8 @@ def under_a_limit(folder: Path) -> Rows:
             lambda: zorder(table.restore(), keys, target=target),
             lambda: zorder(table.restore(), keys, "--memory-limit=256MiB", target=target),
         )
-        name = f"{keys.count(',') + 1} keys, {capped.report['files_added']} files"
+        files = capped.report["files_added"]
+        name = f"{keys.count(',') + 1} keys, {files} file{'s' * (files > 1)}"
         return {
             "Output": name,
             "Default": free,

@@ -5,9 +5,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import advice
 import clustering
 import planning
 import skipping
+import spread
 from measure import Rows
 
 BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
@@ -20,8 +22,11 @@ BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
     "incremental": clustering.incremental,
     "write": clustering.write_and_analyze,
     "queries": skipping.queries,
+    "advice": advice.against_every_set,
     "planning": planning.open_and_prune,
+    "report": planning.report,
     "requests": planning.requests,
+    "spread": spread.requests_and_staging,
 }
 
 if __name__ == "__main__":

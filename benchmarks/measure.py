@@ -36,6 +36,7 @@ class Run:
 
 
 def measured(command: list[str]) -> Run:
+    os.sync()  # Otherwise a job pays for writing out what the one before it left.
     ran = subprocess.run([sys.executable, "-S", "-c", LAUNCHER, *command], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     *_, report, figures = ran.stdout.splitlines()

@@ -104,6 +104,12 @@ def open_and_prune(_: Path) -> Rows:
     yield contest("Iceberg, 100,000 files, against PyIceberg", "iceberg_plan", generated_once(iceberg_table, 100_000))
 
 
+def report(folder: Path) -> Rows:
+    table, page = generated_once(iceberg_table, 100_000), folder / "page.html"
+    (run,) = in_turn(lambda: ours("report", table, "--where", PREDICATE, "--output", page))
+    yield {"Table": "Iceberg, 100,000 files", "report": run, "Page": f"{page.stat().st_size >> 10} KiB"}
+
+
 def requests(folder: Path) -> Rows:
     minio = servers.Minio(folder)
     try:

@@ -1,5 +1,6 @@
 # Sourced from the repository's root. Installs the peers and servers into one cache folder, builds the
-# release binary, and exports where they are. Needs Python 3.11, Java 17, Maven, and MinIO or micromamba.
+# release binary and the Python package, and exports where they are. Needs Python 3.11, Java 17, Maven,
+# Chromium, and MinIO or micromamba.
 
 export LAKESKIP_CACHE="${LAKESKIP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lakeskip}"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
@@ -7,6 +8,8 @@ export LAKESKIP="$CARGO_TARGET_DIR/release/lakeskip"
 export PATH="$LAKESKIP_CACHE/venv/bin:$PATH:$LAKESKIP_CACHE/minio/bin"
 export PYTHONPATH="$PWD/integration-tests/interop" PYTHONDONTWRITEBYTECODE=1
 export SPARK_LOCAL_IP=127.0.0.1 AWS_EC2_METADATA_DISABLED=true TZ=UTC
+# The S3 client does not heed that switch. One that is given no keys by mistake then fails on loopback.
+export AWS_METADATA_ENDPOINT=http://127.0.0.1:9
 
 # Runs a command unless it has already succeeded for the same content of a file.
 once_for() {
@@ -28,4 +31,7 @@ mkdir -p "$LAKESKIP_CACHE"
 once_for venv integration-tests/requirements.txt "$LAKESKIP_CACHE/venv/bin/pip" install -q -r integration-tests/requirements.txt
 once_for jars integration-tests/interop/java/pom.xml install_jars
 command -v minio >/dev/null || micromamba create -y -q -p "$LAKESKIP_CACHE/minio" -c conda-forge minio-server
-cargo build --release --workspace --locked
+cargo build --release --locked
+rm -rf "$LAKESKIP_CACHE/wheel"
+maturin build --release --quiet --manifest-path python/Cargo.toml --out "$LAKESKIP_CACHE/wheel"
+pip install -q --no-deps --force-reinstall "$LAKESKIP_CACHE"/wheel/*.whl

@@ -110,6 +110,20 @@ def test_an_unknown_outcome_keeps_the_files(server, theirs, name):
     assert ids(theirs, name) == list(range(20))
 
 
+def test_a_refusal_that_cannot_be_checked_keeps_the_files(server, theirs, name):
+    Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 10))
+    commits = []
+
+    def refuse_from_the_commit_on(method, path, forward):
+        if is_commit(method, path, name):
+            commits.append(forward())
+        return (403, [], b"") if commits else forward()
+
+    with Proxy(server.port, refuse_from_the_commit_on) as proxy, pytest.raises(AssertionError, match="may or may not"):
+        Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(10, 10))
+    assert ids(theirs, name) == list(range(20))
+
+
 def test_a_redirected_commit_is_not_taken_for_done(server, theirs, name):
     Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 10))
 

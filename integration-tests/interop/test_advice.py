@@ -1,0 +1,74 @@
+"""Advice on real workloads, and maintained tables in other engines' hands."""
+
+import os
+import time
+
+import pytest
+from deltalake import DeltaTable
+
+from harness import data, workloads
+from harness.cli import lakeskip
+from harness.spark import files_opened
+
+
+@pytest.mark.parametrize(("case", "table_format"), [(workloads.WIDE, "iceberg"), (workloads.FLIGHTS, "delta")])
+def test_the_prediction_holds_for_queries_that_it_did_not_see(tmp_path, case, table_format):
+    table, seen = tmp_path / case.table, tmp_path / "seen.sql"
+    lakeskip("write", table, case.source(tmp_path), "--format", table_format, *case.write_options)
+    seen.write_text(";\n".join(query for query, _ in case.queries(seed=1)))
+    advice = lakeskip("advise", table, "--workload", seen)
+    assert set(case.filtered) <= set(advice["stats_columns"])
+    assert lakeskip("maintain", table, "--workload", seen)["committed"]
+    measured = workloads.bytes_read(table, [own for _, predicates in case.queries(seed=2) for own in predicates])
+    assert advice["bytes_read_predicted"] == pytest.approx(measured, rel=0.2)
+    assert measured < advice["bytes_read_now"] / 3
+    assert not lakeskip("maintain", table, "--workload", seen)["committed"]
+
+
+def spark_table(spark, warehouse, table_format, name):
+    """105 columns, so that `key` is past what either format collects by itself."""
+    folder = warehouse / "db" / name
+    table = f"delta.`{folder}`" if table_format == "delta" else f"ice.db.{name}"
+    filler = ", ".join(f"0 AS c{n}" for n in range(103))
+    rows = f"SELECT id, {filler}, id * 7919 % 1009 AS key FROM range({{}}, {{}}, 1, 4)"
+    spark.sql(f"CREATE TABLE {table} USING {table_format} AS {rows.format(0, 40_000)}")
+    return folder, table, rows
+
+
+@pytest.mark.parametrize("table_format", ["delta", "iceberg"])
+def test_spark_follows_maintain_and_its_cleaning_spares_the_record(spark, warehouse, table_format):
+    folder, table, rows = spark_table(spark, warehouse, table_format, name := f"predictive_{table_format}")
+    lakeskip("sql", f"ALTER TABLE '{folder}' ENABLE PREDICTIVE OPTIMIZATION")
+    for key in range(5):
+        lakeskip("scan", folder, "--count", "--where", f"key = {key}")
+    record = sorted((folder / "_lakeskip/workload").iterdir())
+    (stray := folder / "stray.parquet").touch()
+    for path in [*record, stray]:
+        os.utime(path, (long_ago := time.time() - 30 * 86_400, long_ago))
+    if table_format == "delta":
+        spark.sql(f"VACUUM {table}")
+        DeltaTable(folder).vacuum(dry_run=False, full=True)
+    else:
+        spark.sql(f"CALL ice.system.remove_orphan_files('db.{name}')")
+    assert record and all(path.exists() for path in record) and not stray.exists()
+
+    advice = lakeskip("maintain", folder, "--target-file-size=20k")["tables"][0]["advice"]
+    assert (advice["evidence"], advice["zorder_by"]) == ("record", ["key"])
+    assert files_opened(spark, table, "key = 500") == 1 < lakeskip("files", folder)["files_total"]
+    spark.sql(f"INSERT INTO {table} {rows.format(40_000, 40_100)}")
+    assert {own["coverage"] for own in lakeskip("stats", folder)["columns"] if own["name"] in ("id", "key")} == {1}
+    assert spark.sql(f"SELECT count(DISTINCT id), count(*) FROM {table}").first() == (40_100, 40_100)
+
+
+@pytest.mark.parametrize("table_format", ["delta", "iceberg"])
+def test_an_order_that_was_chosen_in_spark_stands(spark, warehouse, tmp_path, table_format):
+    folder = warehouse / "db" / (name := f"ordered_{table_format}")
+    lakeskip.write(folder, data.events(0, 50_000), "--format", table_format, "--max-rows-per-file=2000")
+    if table_format == "delta":
+        spark.sql(f"OPTIMIZE delta.`{folder}` ZORDER BY (id)")
+    else:
+        spark.sql(f"ALTER TABLE ice.db.{name} WRITE ORDERED BY id")
+    (queries := tmp_path / "queries.sql").write_text("\n".join(f"key = {key}" for key in range(20)))
+    options = ["--workload", queries, "--target-file-size=8k"]
+    assert lakeskip("advise", folder, *options)["zorder_by"] == ["key"]
+    assert not lakeskip("maintain", folder, *options)["committed"]

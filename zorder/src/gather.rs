@@ -1,7 +1,6 @@
 //! Picking rows out of several batches. Every row goes through here twice, so flat columns have
 //! kernels of their own: Arrow's take indices of 16 bytes, and call `memcpy` for each short string.
 
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray, PrimitiveArray, RecordBatch, downcast_primitive};
@@ -15,33 +14,26 @@ use crate::Result;
 /// A batch's number, and a row in it.
 pub type Place = (u32, u32);
 
-/// A value up to this long is copied as a block of exactly this length, which needs no call.
-const BLOCK: usize = 48;
+/// The rows at these places, in that order. The batches have one schema.
+pub fn gather(batches: &[RecordBatch], places: &[Place]) -> Result<RecordBatch> {
+    let first = batches.first().ok_or_else(|| ArrowError::InvalidArgumentError("no batch to gather from".into()))?;
+    let columns = (0..first.num_columns()).map(|column| gather_column(batches, column, places));
+    RecordBatch::try_new(first.schema(), columns.collect::<Result<_>>()?)
+}
 
-/// A batch for each group of places, with its rows in that order. The batches have one schema.
-///
-/// A column is finished for every group before the next is begun, so that it is read from the cache.
-pub fn gather(batches: &[RecordBatch], groups: &[&[Place]]) -> Result<Vec<RecordBatch>> {
-    let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(Vec::new()) };
-    let widened = |places: &&[Place]| places.iter().map(|&(batch, row)| (batch as usize, row as usize)).collect();
-    let wide_groups = LazyCell::new(|| groups.iter().map(widened).collect::<Vec<Vec<_>>>());
-    let mut gathered = vec![Vec::new(); groups.len()];
-    for column in 0..schema.fields().len() {
-        let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(column).as_ref()).collect();
-        macro_rules! of_type {
-            ($type:ty) => {
-                groups.iter().map(|places| primitives::<$type>(&arrays, places)).collect()
-            };
-        }
-        let pieces: Vec<ArrayRef> = downcast_primitive! {
-            arrays[0].data_type() => (of_type),
-            DataType::Utf8 => groups.iter().map(|places| bytes::<Utf8Type>(&arrays, places)).collect::<Result<_>>()?,
-            DataType::Binary => groups.iter().map(|places| bytes::<BinaryType>(&arrays, places)).collect::<Result<_>>()?,
-            _ => wide_groups.iter().map(|places| interleave(&arrays, places)).collect::<Result<_>>()?,
+pub(crate) fn gather_column(batches: &[RecordBatch], column: usize, places: &[Place]) -> Result<ArrayRef> {
+    let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(column).as_ref()).collect();
+    macro_rules! of_type {
+        ($type:ty) => {
+            Ok(primitives::<$type>(&arrays, places))
         };
-        gathered.iter_mut().zip(pieces).for_each(|(columns, piece)| columns.push(piece));
     }
-    gathered.into_iter().map(|columns| RecordBatch::try_new(schema.clone(), columns)).collect()
+    downcast_primitive! {
+        arrays[0].data_type() => (of_type),
+        DataType::Utf8 => bytes::<Utf8Type>(&arrays, places),
+        DataType::Binary => bytes::<BinaryType>(&arrays, places),
+        _ => interleave(&arrays, &places.iter().map(|&(batch, row)| (batch as usize, row as usize)).collect::<Vec<_>>()),
+    }
 }
 
 fn nulls(arrays: &[&dyn Array], places: &[Place]) -> Option<NullBuffer> {
@@ -66,27 +58,37 @@ fn bytes<T: ByteArrayType<Offset = i32>>(arrays: &[&dyn Array], places: &[Place]
         .map(|array| array.as_bytes::<T>())
         .map(|array| (array.value_offsets(), array.value_data()))
         .collect();
-    let (mut starts, mut offsets, mut total) =
-        (Vec::with_capacity(places.len()), Vec::with_capacity(places.len() + 1), 0usize);
-    offsets.push(0);
-    for &(batch, row) in places {
+    let (mut starts, mut offsets, mut total, mut longest) = (vec![0; places.len()], vec![0; places.len() + 1], 0, 0);
+    for ((&(batch, row), start), end) in places.iter().zip(&mut starts).zip(&mut offsets[1..]) {
         let ends = &sources[batch as usize].0[row as usize..row as usize + 2];
-        total += (ends[1] - ends[0]) as usize;
-        starts.push(ends[0]);
-        offsets.push(total as i32);
+        let length = (ends[1] - ends[0]) as usize;
+        (total, longest) = (total + length, length.max(longest));
+        (*start, *end) = (ends[0], total as i32);
     }
     i32::try_from(total).map_err(|_| ArrowError::OffsetOverflowError(total))?;
 
-    // A block runs past its value, over bytes that the next value then overwrites.
+    let values = places.iter().zip(starts).map(|(&(batch, _), start)| &sources[batch as usize].1[start as usize..]);
+    let data = match longest {
+        ..=1 => joined::<1>(values, &offsets),
+        2..=16 => joined::<16>(values, &offsets),
+        17..=32 => joined::<32>(values, &offsets),
+        _ => joined::<48>(values, &offsets),
+    };
+    Ok(Arc::new(GenericByteArray::<T>::try_new(OffsetBuffer::new(offsets.into()), data.into(), nulls(arrays, places))?))
+}
+
+/// The start of each source, put between two of `offsets`. A value up to `BLOCK` long is copied as a block of
+/// exactly that length, which needs no call. It runs past its end, over bytes that the next value overwrites.
+fn joined<'a, const BLOCK: usize>(sources: impl Iterator<Item = &'a [u8]>, offsets: &[i32]) -> Vec<u8> {
+    let total = offsets[offsets.len() - 1] as usize;
     let mut data = vec![0; total + BLOCK];
-    for ((&(batch, _), &start), ends) in places.iter().zip(&starts).zip(offsets.windows(2)) {
-        let (source, target) = (&sources[batch as usize].1[start as usize..], &mut data[ends[0] as usize..]);
-        let length = (ends[1] - ends[0]) as usize;
+    for (source, ends) in sources.zip(offsets.windows(2)) {
+        let (target, length) = (&mut data[ends[0] as usize..], (ends[1] - ends[0]) as usize);
         match (source.first_chunk::<BLOCK>(), target.first_chunk_mut::<BLOCK>()) {
             (Some(block), Some(room)) if length <= BLOCK => *room = *block,
             _ => target[..length].copy_from_slice(&source[..length]),
         }
     }
     data.truncate(total);
-    Ok(Arc::new(GenericByteArray::<T>::try_new(OffsetBuffer::new(offsets.into()), data.into(), nulls(arrays, places))?))
+    data
 }

@@ -9,7 +9,7 @@
 //! No global sort is needed:
 //!
 //! 1. offer the key columns to a [`Sample`], and build the [`SplitTree`];
-//! 2. [`SplitTree::route`] each row, and [`scatter`] the rows into [`Cells`], which spill past a budget;
+//! 2. [`SplitTree::route`] each row, and [`Cells::scatter`] the rows into cells, which spill past a budget;
 //! 3. [`SplitTree::arrange`] each cell on its own, which carries on splitting for row groups and pages.
 //!
 //! ```
@@ -39,7 +39,7 @@ mod sample;
 mod split;
 mod tree;
 
-pub use cells::{Cells, scatter};
+pub use cells::Cells;
 pub use gather::{Place, gather};
 pub use quality::overlap_depth;
 pub use sample::Sample;

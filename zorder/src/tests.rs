@@ -133,12 +133,10 @@ fn one_key_is_a_stable_sort_in_sql_order() {
 
 #[test]
 fn cells_return_spilled_rows_in_position_order() {
-    let cells = Cells::new(300, std::env::temp_dir());
+    let cells = Cells::new(30, std::env::temp_dir());
     for first in [20, 0, 10] {
         let batch = RecordBatch::try_from_iter([("v", ints(&[first, first + 1, first + 2]))]).unwrap();
-        for (cell, rows) in scatter(&[batch], &[vec![1, 0, 1]]).unwrap() {
-            cells.push(cell, first as u64, rows).unwrap();
-        }
+        cells.scatter(&[batch], &[vec![1, 0, 1]], first as u64).unwrap();
     }
     let values = |rows: Result<RecordBatch>| rows.unwrap().column(0).as_primitive::<Int64Type>().values().to_vec();
     assert_eq!(cells.drain(1).flat_map(values).collect::<Vec<_>>(), [0, 2, 10, 12, 20, 22]);
@@ -148,7 +146,7 @@ fn cells_return_spilled_rows_in_position_order() {
 #[test]
 fn a_missing_spill_folder_is_named() {
     let rows = RecordBatch::try_from_iter([("v", ints(&[1]))]).unwrap();
-    let error = Cells::new(0, "/no/such/folder".into()).push(0, 0, rows).unwrap_err();
+    let error = Cells::new(0, "/no/such/folder".into()).scatter(&[rows], &[vec![0]], 0).unwrap_err();
     assert!(error.to_string().contains("cannot spill to /no/such/folder"));
 }
 
@@ -161,10 +159,12 @@ fn overlap_depth_counts_the_ranges_over_a_point() {
 
 #[test]
 fn gathering_agrees_with_arrow() {
-    let batch = |seed: u64| {
+    let batch = |seed: u64, letters: usize| {
         let present = |row: &u64| seed == 0 || !scramble(row + seed).is_multiple_of(4);
         let rows = || (0..200).map(|row| Some(row).filter(present));
-        let texts: StringArray = rows().map(|row| Some("é😀z".repeat(scramble(row?) as usize % 12))).collect();
+        let texts: StringArray = rows()
+            .map(|row| Some("zé😀".chars().cycle().take(scramble(row?) as usize % letters).collect::<String>()))
+            .collect();
         let numbers: Int64Array = rows().map(|row| Some(row? as i64)).collect();
         let flags = arrow::compute::is_null(&numbers).unwrap();
         let columns: [ArrayRef; 3] = [Arc::new(texts), Arc::new(numbers), Arc::new(flags)];
@@ -174,36 +174,50 @@ fn gathering_agrees_with_arrow() {
         .unwrap()
         .slice(7, 193)
     };
-    let batches = [batch(0), batch(1)];
     let places: Vec<Place> =
         (0..2000).map(|place| ((scramble(place) % 2) as u32, (scramble(place + 9999) % 193) as u32)).collect();
     let wide: Vec<_> = places.iter().map(|&(batch, row)| (batch as usize, row as usize)).collect();
-    assert_eq!(
-        gather(&batches, &[&places]).unwrap()[0],
-        arrow::compute::interleave_record_batch(&batches.each_ref(), &wide).unwrap()
-    );
+    for letters in 1..30 {
+        let batches = [batch(0, letters), batch(1, letters)];
+        assert_eq!(
+            gather(&batches, &places).unwrap(),
+            arrow::compute::interleave_record_batch(&batches.each_ref(), &wide).unwrap()
+        );
+    }
 }
 
 #[test]
 fn packed_rows_come_back_the_same() {
+    use arrow::array::*;
     for span in [1, 256, 257, 65_536, 65_537, 1 << 32, (1 << 32) + 1, u64::MAX] {
         let value = |row: u64| i64::MIN.wrapping_add_unsigned([0, span - 1, scramble(row) % span][row as usize % 3]);
         let rows = || (0..100u64).map(|row| Some(row).filter(|row| row % 7 != 1));
-        let nullable: Int64Array = rows().map(|row| Some(value(row?))).collect();
         let texts: StringArray = rows().map(|row| Some("é".repeat((scramble(row?) % span % 300) as usize))).collect();
-        let columns: [ArrayRef; 6] = [
-            Arc::new(arrow::compute::is_null(&nullable).unwrap()),
+        let lists = rows().map(|row| Some(vec![Some(value(row?)); row? as usize % 3]));
+        let columns: [ArrayRef; 10] = [
+            Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists)),
             ints(&(0..100).map(value).collect::<Vec<_>>()),
             Arc::new(texts),
-            Arc::new(arrow::array::Date32Array::from_iter_values((0..100).map(|row| value(row) as i32))),
+            Arc::new(rows().map(|row| Some(scramble(row?).is_multiple_of(2))).collect::<BooleanArray>()),
+            Arc::new(Int8Array::from_iter_values((0..100).map(|row| value(row) as i8))),
+            Arc::new(Int16Array::from_iter_values((0..100).map(|row| value(row) as i16))),
+            Arc::new(Date32Array::from_iter_values((0..100).map(|row| value(row) as i32))),
+            Arc::new(Decimal128Array::from_iter_values((0..100).map(|row| value(row).into()))),
             Arc::new(Float64Array::from_iter_values((0..100).map(|row| f64::from_bits(value(row) as u64)))),
-            Arc::new(nullable),
+            Arc::new(rows().map(|row| Some(value(row?))).collect::<Int64Array>()),
         ];
-        let batch = RecordBatch::try_from_iter(["a", "b", "c", "d", "e", "f"].into_iter().zip(columns)).unwrap();
-        for batch in [batch.slice(3, 90), batch.slice(5, 0), batch.project(&[1, 2]).unwrap(), batch] {
-            let packed = pack::pack(&batch).unwrap();
-            assert_eq!(pack::unpack(&packed, batch.schema(), batch.num_rows()).unwrap(), batch);
-            assert!(pack::unpack(&packed[..packed.len() / 2], batch.schema(), batch.num_rows()).is_err());
+        let batch = RecordBatch::try_from_iter(('a'..).map(String::from).zip(columns)).unwrap();
+        for batch in [batch.slice(3, 90), batch.project(&[1, 2]).unwrap(), batch] {
+            let places: Vec<Place> = (0..batch.num_rows() as u32).map(|row| (0, row)).collect();
+            let ranges = [0..11, 11..12, 12..places.len()];
+            let chunks = pack::pack(std::slice::from_ref(&batch), &places, &ranges).unwrap();
+            let unpacked = |share: usize| {
+                let packed = chunks.iter().zip(&ranges);
+                let packed =
+                    packed.map(|(bytes, rows)| pack::Packed { bytes: &bytes[..bytes.len() / share], rows: rows.len() });
+                pack::unpack(&mut packed.collect::<Vec<_>>(), batch.schema())
+            };
+            assert!(unpacked(1).unwrap() == batch && unpacked(2).is_err());
         }
     }
 }

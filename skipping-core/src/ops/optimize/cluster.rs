@@ -188,10 +188,14 @@ impl Clusterer<'_> {
 
         let row_bytes = chunks.iter().map(batch_bytes).sum::<usize>() / rows + 1;
         let batch_rows = PAGE_ROWS.min(1 << (self.workers.batch_bytes() / row_bytes).max(1).ilog2());
+        // Each batch draws on the whole cell, so a column is gathered for several while it is in the cache.
         let batches_at_once = (self.workers.thread_memory() / 6 / (batch_rows * row_bytes)).clamp(1, 8);
         for row_group in order.chunks(group_rows) {
-            for batches in row_group.chunks(batch_rows).collect::<Vec<_>>().chunks(batches_at_once) {
-                gather(&chunks, batches)?.into_iter().try_for_each(&mut *sink)?;
+            for places in row_group.chunks(batches_at_once * batch_rows) {
+                let rows = gather(&chunks, places)?;
+                for start in (0..places.len()).step_by(batch_rows) {
+                    sink(rows.slice(start, batch_rows.min(places.len() - start)))?;
+                }
             }
             sink(RecordBatch::new_empty(chunks[0].schema()))?;
         }

@@ -13,6 +13,9 @@ use crate::workers::Workers;
 /// A cell's share of a column should be at least this, or its bookkeeping outweighs its rows.
 const MIN_ARRAY_BYTES: usize = 4096;
 
+/// The held rows of a column become one array, whose strings cannot exceed 2 GiB.
+const MAX_HELD_BYTES: usize = 1 << 30;
+
 /// Holds consecutive batches back until each cell would get a worthwhile share of them.
 pub(crate) struct Scatter<'a> {
     cells: &'a Cells,
@@ -27,7 +30,7 @@ impl<'a> Scatter<'a> {
     pub(crate) fn new(cells: &'a Cells, workers: &Workers) -> Self {
         Self {
             cells,
-            most_bytes: workers.thread_memory() / 3,
+            most_bytes: MAX_HELD_BYTES.min(workers.thread_memory() / 3),
             batches: Vec::new(),
             destinations: Vec::new(),
             bytes: 0,
@@ -57,10 +60,7 @@ impl<'a> Scatter<'a> {
     pub(crate) fn flush(&mut self) -> Result<()> {
         let (batches, destinations) = (std::mem::take(&mut self.batches), std::mem::take(&mut self.destinations));
         self.bytes = 0;
-        for (cell, rows) in zorder::scatter(&batches, &destinations)? {
-            self.cells.push(cell, self.first_position, rows)?;
-        }
-        Ok(())
+        Ok(self.cells.scatter(&batches, &destinations, self.first_position)?)
     }
 }
 

@@ -49,10 +49,11 @@ pub(crate) async fn run(command: Command, tables: &Tables, screen: &Screen) -> R
         }
         Command::Optimize(args) => execute(&args.table.clone(), Action::Optimize(optimize_options(args)?)).await?,
         Command::Advise { table, workload } => {
-            screen.result(&read(table).await?.advise(advise_options(workload)?).await?, advice::advice)?
+            let options = advise_options(workload, tables.qualified_name(&table.table))?;
+            screen.result(&read(table).await?.advise(options).await?, advice::advice)?
         }
         Command::Maintain { tables: arguments, workload, dry_run, max_bytes } => {
-            let options = MaintainOptions { advise: advise_options(workload)?, dry_run, max_bytes };
+            let options = MaintainOptions { advise: advise_options(workload, None)?, dry_run, max_bytes };
             return upkeep::run(&arguments, options, tables, screen).await;
         }
         Command::Report(args) => report(args, tables, screen).await?,
@@ -169,19 +170,20 @@ pub fn read_workload(file: &Path) -> Result<Workload> {
     parse(&read_text(file)?).map_err(|error| error.context(format!("cannot read {}", file.display())))
 }
 
-fn advise_options(WorkloadArgs { workload, table_name, target_file_size }: WorkloadArgs) -> Result<AdviseOptions> {
+fn advise_options(args: WorkloadArgs, given_name: Option<String>) -> Result<AdviseOptions> {
+    let WorkloadArgs { workload, table_name, target_file_size } = args;
     let workload = workload.as_deref().map(read_workload).transpose()?;
-    Ok(AdviseOptions { workload, table_name, target_file_size })
+    Ok(AdviseOptions { workload, table_name: table_name.or(given_name), target_file_size })
 }
 
 async fn report(args: ReportArgs, tables: &Tables, screen: &Screen) -> Result<()> {
     let request = page::Request {
+        advise: advise_options(args.workload, tables.qualified_name(&args.table.table))?,
         table: args.table.table,
         version: args.table.at_version,
         earlier_version: args.compare_version,
         keys: names("--keys", &args.keys)?,
         predicate: predicate(args.filter)?,
-        advise: advise_options(args.workload)?,
     };
     let (page, output) = (page::render(request, tables).await?, args.output.display().to_string());
     std::fs::write(&args.output, page).map_err(|error| Error::from(error).context(format!("cannot write {output}")))?;

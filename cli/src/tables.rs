@@ -3,7 +3,7 @@
 use delta_backend::DeltaSource;
 use iceberg_backend::{CatalogOptions, IcebergSource};
 use skipping_core::sql::{Statement, TableName};
-use skipping_core::{Error, ErrorKind, Properties, Report, Result, Settings, Storage, Table, TableSource};
+use skipping_core::{Error, ErrorKind, Properties, Report, Result, Settings, Storage, Table, TableSource, Task};
 
 /// How far below a folder tables are looked for: a catalog, a database and a table.
 const MAX_DEPTH: usize = 3;
@@ -79,7 +79,7 @@ impl Tables {
 
     /// The place that a TABLE argument names. A new table there gets the format `asked`, or Delta.
     pub async fn source(&self, argument: &str, asked: Option<Format>) -> Result<Box<dyn TableSource>> {
-        let is_path = argument.contains('/') || argument.ends_with(".metadata.json");
+        let is_path = is_path(argument);
         match (&self.catalog, &self.warehouse) {
             (Some(_), _) if !is_path && asked == Some(Format::Delta) => {
                 Err(Error::invalid("a catalog holds Iceberg tables; leave out --format delta"))
@@ -95,6 +95,23 @@ impl Tables {
                 .await
             }
             _ => self.in_folder(argument, asked).await,
+        }
+    }
+
+    /// The argument, if it names a folder's database as well as its table.
+    pub(crate) fn qualified_name(&self, argument: &str) -> Option<String> {
+        let is_name = self.catalog.is_none() && self.warehouse.is_some() && !is_path(argument);
+        (is_name && argument.contains('.')).then(|| argument.to_owned())
+    }
+
+    /// Runs a task that an executor was given, and gives its result.
+    pub async fn run_task(&self, task: &[u8]) -> Result<Vec<u8>> {
+        let task = Task::decode(task)?;
+        let (format, folder) = task.table();
+        let (store, settings) = (Storage::open(folder, &self.storage_options)?, self.settings.clone());
+        match Format::named(format) {
+            Some(Format::Iceberg) => iceberg_backend::run_task(task, &store, settings).await,
+            _ => delta_backend::run_task(task, &store, settings).await,
         }
     }
 
@@ -174,6 +191,10 @@ impl Tables {
         };
         Ok(Box::new(IcebergSource::in_catalog(&catalog, name)?))
     }
+}
+
+fn is_path(argument: &str) -> bool {
+    argument.contains('/') || argument.ends_with(".metadata.json")
 }
 
 async fn holds_table(folder: &Storage) -> Result<bool> {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::json;
-use skipping_core::{ErrorKind, MaintainOptions, MaintainReport, Result};
+use skipping_core::{Error, ErrorKind, MaintainOptions, MaintainReport, Result};
 
 use crate::advice;
 use crate::screen::{Screen, printable};
@@ -24,25 +24,38 @@ pub(crate) async fn run(
     tables: &Tables,
     screen: &Screen,
 ) -> Result<bool> {
-    let mut outcomes = Vec::new();
+    let mut found = Vec::new();
     for argument in arguments {
-        let found = tables.find(argument).await;
-        for table in found.clone().unwrap_or_else(|_| vec![argument.clone()]) {
-            let maintain = async {
-                found.as_ref().map_err(Clone::clone)?;
-                tables.open(&table, None).await?.maintain(options.clone()).await
-            };
-            match crate::without_panics(maintain).await {
-                Ok(report) => {
-                    options.max_bytes = options.max_bytes.map(|most| most.saturating_sub(report.bytes_rewritten));
-                    screen.print_step(&format!("{}: {}", printable(&table), advice::upkeep(&report)))?;
-                    outcomes.push(Outcome { table, report: Some(report), error: None });
-                }
-                Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
-                Err(error) => {
-                    screen.error(&error.clone().context(&table));
-                    outcomes.push(Outcome { table, report: None, error: Some(error.to_string()) });
-                }
+        match tables.find(argument).await {
+            Ok(own) => found.extend(own.into_iter().map(|table| (table, Ok(())))),
+            Err(error) => found.push((argument.clone(), Err(error))),
+        }
+    }
+    if found.len() > 1 && options.advise.table_name.is_some() {
+        return Err(Error::invalid("--table-name is the name of one table; maintain that table alone"));
+    }
+    let last_names: Vec<String> = found.iter().map(|(table, _)| last_name(table)).collect();
+    let mut outcomes = Vec::new();
+    for (table, is_found) in found {
+        let maintain = async {
+            is_found?;
+            let (mut opened, mut options) = (tables.open(&table, None).await?, options.clone());
+            // Tables of one name are told apart by their folders' parents.
+            let has_namesake = last_names.iter().filter(|name| **name == last_name(&table)).count() > 1;
+            let path = (has_namesake && tables.catalog.is_none()).then(|| opened.info().storage.root().to_owned());
+            options.advise.table_name = options.advise.table_name.or(tables.qualified_name(&table)).or(path);
+            opened.maintain(options).await
+        };
+        match crate::without_panics(maintain).await {
+            Ok(report) => {
+                options.max_bytes = options.max_bytes.map(|most| most.saturating_sub(report.bytes_rewritten));
+                screen.print_step(&format!("{}: {}", printable(&table), advice::upkeep(&report)))?;
+                outcomes.push(Outcome { table, report: Some(report), error: None });
+            }
+            Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
+            Err(error) => {
+                screen.error(&error.clone().context(&table));
+                outcomes.push(Outcome { table, report: None, error: Some(error.to_string()) });
             }
         }
     }
@@ -51,4 +64,8 @@ pub(crate) async fn run(
     let printed =
         screen.result(&json!({ "committed": committed, "failed": failed, "tables": outcomes }), |_| String::new());
     if failed == 0 { printed.map(|()| true) } else { Ok(false) }
+}
+
+fn last_name(table: &str) -> String {
+    table.trim_end_matches('/').rsplit('/').next().unwrap_or(table).to_lowercase()
 }

@@ -249,6 +249,13 @@ fn maintain_goes_through_a_warehouse_past_a_damaged_table() {
     assert_eq!((&first["failed"], added), (&json!(2), [json!(["id"]), json!(["x"])]));
     assert_eq!(folder.json(&["files", "lake/sales/t", "--where=id = 1"])["files_kept"], 1);
     assert_eq!((&first["committed"], &maintain()["committed"]), (&json!(true), &json!(false)));
+
+    folder.save("q.sql", "SELECT * FROM sales.t WHERE name = 'a'");
+    for web in [&["lake/sales", "lake/web"][..], &["--warehouse=lake", "web.t"]] {
+        let report = folder.json(&[&["maintain", "--workload=q.sql"], web].concat());
+        assert_eq!(report["tables"].as_array().unwrap().last().unwrap()["committed"], false);
+    }
+    assert_eq!(folder.run(&["maintain", "lake", "--workload=q.sql", "--table-name=sales.t"]).status, 2);
 }
 
 #[test]

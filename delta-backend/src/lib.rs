@@ -60,3 +60,11 @@ pub async fn write(
     let source = DeltaSource::new(Storage::open(location, &Properties::new())?);
     Ok(Table::write(&source, rows, options, Settings::default()).await?.0)
 }
+
+/// Runs a task of a Delta table, as [`Task::run`] describes.
+pub async fn run_task(task: Task, store: &Storage, settings: Settings) -> Result<Vec<u8>> {
+    let open = async |storage, pin: Vec<u8>| {
+        DeltaSource::new(storage).load(serde_json::from_slice(&pin).map_err(Error::corrupt)?).await
+    };
+    task.run(store, settings, open).await
+}

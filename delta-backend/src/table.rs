@@ -52,7 +52,7 @@ impl DeltaTable {
         let version = snapshot.version() as i64;
         (table.info.id, table.info.version, table.info.sequence) =
             (Some(table.metadata.id.clone()), Some(version), version);
-        (table.snapshot, table.info.pinned_at.1) = (Some(snapshot), Some(version));
+        table.snapshot = Some(snapshot);
         if table.protocol.lists("clustering") {
             table.info.clustering = table.clustering_columns().await?;
         }
@@ -105,7 +105,6 @@ impl DeltaTable {
             id: None,
             sql_name: skipping_core::sql::quote(log.storage.root()),
             storage: log.storage.clone(),
-            pinned_at: (log.storage.root().to_owned(), None),
             commits_by_put: true,
             version: None,
             sequence: -1,
@@ -248,6 +247,10 @@ fn lineage_fields(protocol: &Protocol, properties: &Properties) -> Result<Option
 impl Backend for DeltaTable {
     fn info(&self) -> &TableInfo {
         &self.info
+    }
+
+    fn pin(&self) -> Vec<u8> {
+        serde_json::json!(self.info.version).to_string().into()
     }
 
     fn check(&self, operation: Operation) -> Result<()> {

@@ -34,6 +34,8 @@ pub use catalog::CatalogOptions;
 pub use skipping_core::*;
 pub use source::IcebergSource;
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatchReader;
 
 const FORMAT: properties::Format = properties::Format {
@@ -64,4 +66,10 @@ pub async fn write(
 ) -> Result<Table> {
     let source = IcebergSource::new(Storage::open(location, &Properties::new())?);
     Ok(Table::write(&source, rows, options, Settings::default()).await?.0)
+}
+
+/// Runs a task of an Iceberg table, as [`Task::run`] describes.
+pub async fn run_task(task: Task, store: &Storage, settings: Settings) -> Result<Vec<u8>> {
+    let open = async |storage, pin: Vec<u8>| Ok(Some(Arc::new(table::IcebergTable::from_pin(storage, &pin)?) as _));
+    task.run(store, settings, open).await
 }

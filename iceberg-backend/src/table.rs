@@ -14,7 +14,7 @@ use skipping_core::{
 };
 use tokio::sync::OnceCell;
 
-use crate::catalog::{Catalog, Version};
+use crate::catalog::{Catalog, MetadataFile, Version};
 use crate::deletes::DeleteIndex;
 use crate::manifest::{Entry, Metrics};
 use crate::metadata::{Metadata, Snapshot};
@@ -85,7 +85,6 @@ impl IcebergTable {
             id: version.file.as_ref().map(|_| metadata.table_uuid.clone().unwrap_or_default()),
             sql_name: catalog.sql_name(),
             storage: version.storage.clone(),
-            pinned_at: (version.file.clone().unwrap_or_default(), snapshot_id),
             commits_by_put: catalog.commits_by_put(),
             version: snapshot.map(|snapshot| snapshot.snapshot_id),
             sequence: snapshot.and_then(|snapshot| snapshot.sequence_number).unwrap_or(0),
@@ -121,6 +120,13 @@ impl IcebergTable {
             manifests: OnceCell::new(),
             deletes: OnceCell::new(),
         })))
+    }
+
+    /// The version that [`Backend::pin`] gave these bytes for.
+    pub(crate) fn from_pin(storage: Storage, pin: &[u8]) -> Result<Self> {
+        let file = storage.root().to_owned();
+        let version = Version { metadata: Metadata::parse(&file, pin)?, file: Some(file), storage: storage.clone() };
+        Self::new(Arc::new(MetadataFile(storage)), version, None)
     }
 
     pub(crate) fn metadata(&self) -> &Metadata {
@@ -175,6 +181,11 @@ pub(crate) fn encrypted() -> Error {
 impl Backend for IcebergTable {
     fn info(&self) -> &TableInfo {
         &self.info
+    }
+
+    /// The metadata itself, since a later commit may delete its file. Tasks work on its current snapshot.
+    fn pin(&self) -> Vec<u8> {
+        self.metadata().json.to_string().into()
     }
 
     fn check(&self, operation: Operation) -> Result<()> {

@@ -3,11 +3,13 @@
 import os
 import time
 
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
 from harness import data, workloads
 from harness.cli import lakeskip
+from harness.peers import DeltaRs
 from harness.spark import files_opened
 
 
@@ -23,6 +25,23 @@ def test_the_prediction_holds_for_queries_that_it_did_not_see(tmp_path, case, ta
     assert advice["bytes_read_predicted"] == pytest.approx(measured, rel=0.2)
     assert measured < advice["bytes_read_now"] / 3
     assert not lakeskip("maintain", table, "--workload", seen)["committed"]
+
+
+def test_maintain_takes_nothing_from_what_delta_rs_collects(tmp_path):
+    """It keeps longer string bounds than we do, and counts a struct as one of its 32 columns."""
+    peer, url = DeltaRs(tmp_path), "https://shop.example.com/catalogue/items/{:06}".format
+
+    def append(first):
+        ids = range(first, first + 100)
+        wide = [{f"m{member}": 0 for member in range(32)}] * 100
+        peer.append(pa.table({"url": [url(n) for n in ids], "price": [0.5] * 100, "s": wide, "c0": ids, "c1": ids}))
+
+    for first in range(0, 500, 100):
+        append(first)
+    (queries := tmp_path / "queries.sql").write_text("c1 = 5")
+    assert lakeskip("maintain", peer.name, "--workload", queries)["tables"][0]["files_updated"] == 5
+    append(500)
+    assert (peer.kept(f"url = '{url(205)}'"), peer.kept("c0 = 205")) == (1, 1)
 
 
 def spark_table(spark, warehouse, table_format, name):

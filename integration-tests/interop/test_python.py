@@ -83,6 +83,81 @@ def test_the_whole_job_gives_the_commands_reports(tmp_path, store, table_format)
     assert both.results == [{"properties": table.properties}, table.detail()]
 
 
+def written(path, rows):
+    lakeskip.write(path, rows)
+    return pa.table(lakeskip.open(path).scan()).to_pylist()
+
+
+@pytest.mark.parametrize("ids", [[101, 102, 103], [1, 5, 7]])
+def test_a_named_index_is_a_column_and_another_is_not(tmp_path, ids):
+    frame = pd.DataFrame({"id": ids, "v": list("abc")})
+    for number, rows in enumerate([frame.set_index("id"), frame.set_index("id", drop=False), frame.iloc[[0, 1, 2]]]):
+        assert written(tmp_path / str(number), rows) == frame.to_dict("records")
+
+
+def test_values_that_an_export_would_change_are_refused(tmp_path):
+    numbered = pd.DataFrame({"v": ["a", "b"]}, index=pd.RangeIndex(5, 7, name="id"))
+    periods = pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")})
+    numbered.to_parquet(tmp_path / "numbered.parquet")
+    periods.to_parquet(tmp_path / "periods.parquet")
+    for words, rows in [
+        ("reset_index", pa.table(numbered)),
+        ("reset_index", tmp_path / "numbered.parquet"),
+        ("to_timestamp", periods),
+        ("to_timestamp", tmp_path / "periods.parquet"),
+        ("Python objects", pl.DataFrame({"o": [object()]})),
+        ("standard types", pd.Series([1])),
+        (
+            "reader's schema",
+            pa.RecordBatchReader.from_batches(pa.schema({"x": pa.int64()}), ROWS.select([2]).to_batches()),
+        ),
+    ]:
+        with pytest.raises(lakeskip.LakeskipError, match=words):
+            lakeskip.write(tmp_path / "t", rows)
+    with pytest.raises(lakeskip.NotFoundError):
+        lakeskip.open(tmp_path / "t")
+
+
+def test_slices_of_nested_structs_and_untyped_nulls_go_in(tmp_path):
+    pairs = pa.array([[{"x": n}, None] for n in range(4)], pa.list_(pa.struct({"x": pa.int64()}), 2))
+    rows = pa.table({"id": range(4), "c": [{"a": {"x": n}} for n in range(4)], "pair": pairs})
+    assert written(tmp_path / "t", rows[1:]) == rows.to_pylist()[1:]
+    assert written(tmp_path / "u", rows.to_reader(max_chunksize=3)) == rows.to_pylist()
+    assert written(tmp_path / "u", pl.DataFrame({"id": [9], "c": [None]}))[-1] == {"id": 9, "c": None, "pair": None}
+
+
+def test_only_a_change_moves_a_table_on(tmp_path):
+    for _ in range(2):
+        lakeskip.write(tmp_path / "t", ROWS)
+    table = lakeskip.open(tmp_path / "t", at_version=0)
+    assert table.optimize(dry_run=True).files_removed == 2 and not table.maintain(dry_run=True).committed
+    assert (table.version, table.optimize(pd.Index(["id", "x"])).committed, table.version) == (0, True, 2)
+
+
+def test_tasks_outlast_the_metadata_that_another_writer_deletes(tmp_path):
+    (real := tmp_path / "real%20folder").mkdir()
+    (link := tmp_path / "link").symlink_to(real)
+    peer = PyIceberg(link)
+    properties = {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "1"}
+    theirs = peer.catalog.create_table(peer.name, data.events(0, 1).schema, properties=properties)
+    appended = []
+
+    def append():
+        theirs.append(data.events(100 * len(appended), 100))
+        appended.append(100)
+
+    def beside_a_writer(run, tasks):
+        append()
+        append()
+        return map(run, tasks)
+
+    for _ in range(8):
+        append()
+    table = lakeskip.open(peer.name, catalog=f"sqlite:///{link}/catalog.db")
+    assert table.optimize("key", max_rows_per_file=100, map_tasks=beside_a_writer, slots=1).files_removed == 8
+    assert sorted(theirs.refresh().scan().to_arrow()["id"].to_pylist()) == list(range(sum(appended)))
+
+
 def test_a_catalogs_table_and_a_process_pool(tmp_path):
     peer = PyIceberg(tmp_path)
     peer.ours.write(peer.name, data.events(0, 6000), "--max-rows-per-file=500")
@@ -104,6 +179,10 @@ def test_errors_have_types(tmp_path):
     for error, words, attempt in [
         (lakeskip.NotFoundError, "no table at", lambda: lakeskip.open(tmp_path / "none")),
         (lakeskip.NotFoundError, "queries.sql", lambda: table.advise(workload="queries.sql")),
+        (lakeskip.NotFoundError, "queries.sql", lambda: table.advise(workload="my folder/queries.sql")),
+        (lakeskip.InvalidArgumentError, "limit is -1", lambda: table.scan(limit=-1)),
+        (lakeskip.InvalidArgumentError, "give an int", lambda: table.optimize(max_rows_per_file=1e6)),
+        (lakeskip.InvalidArgumentError, "unset_properties", lambda: table.set_properties({"a": None})),
         (lakeskip.InvalidArgumentError, "did you mean name", lambda: table.scan(where="nmae = 'a'")),
         (lakeskip.InvalidArgumentError, "not a size", lambda: table.optimize(target_file_size="big")),
         (lakeskip.InvalidArgumentError, "not a size", lambda: lakeskip.open(path, memory_limit="lots")),

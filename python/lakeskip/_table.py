@@ -1,49 +1,17 @@
 """A table. Each method is the command of its name, and each argument a flag."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lakeskip import _native
+from lakeskip._arguments import Names, Size, Workload, advice, names, sizing, texts, whole_number
 from lakeskip._report import Report
 from lakeskip._tasks import Mapper, MapTasks, mapper
-
-Size = int | str
-Names = str | Iterable[str]
-Workload = str | os.PathLike[str] | Iterable[str]
-
-
-def names(given: Names | None) -> list[str]:
-    """A string is a list as a flag takes it: `"a, b"`."""
-    return _native.split_names(given) if isinstance(given, str) else list(given or [])
-
-
-def texts(values: Mapping[str, object] | None) -> dict[str, str]:
-    given = ((key, value) for key, value in (values or {}).items() if value is not None)
-    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in given}
-
-
-def _advice(workload: Workload | None, table_name: str | None, target_file_size: Size | None) -> dict[str, object]:
-    file = text = None
-    if isinstance(workload, os.PathLike) or isinstance(workload, str) and _is_file_name(workload):
-        file = os.fspath(workload)
-    elif workload is not None:
-        text = workload if isinstance(workload, str) else "\n;\n".join(workload)
-    return {
-        "workload_file": file,
-        "workload_text": text,
-        "table_name": table_name,
-        "target_file_size": target_file_size,
-    }
+from lakeskip.errors import InvalidArgumentError
 
 
 def _run(dry_run: bool, max_bytes: Size | None, tasks: Mapper | None) -> dict[str, object]:
     return {"dry_run": dry_run, "max_bytes": max_bytes, "mapper": tasks}
-
-
-def _is_file_name(text: str) -> bool:
-    """A missing `queries.sql` must be an error, not a predicate that concerns no table."""
-    return os.path.isfile(text) or not any(mark in text for mark in " \n=<>(")
 
 
 class Table:
@@ -89,7 +57,7 @@ class Table:
         no_skipping: bool = False,
     ) -> _native.Scan:
         """Exactly the matching rows, as an Arrow stream for pyarrow, pandas, Polars or DuckDB."""
-        return self._native.scan(where, names(columns), limit, no_skipping)
+        return self._native.scan(where, names(columns), whole_number("limit", limit, least=0), no_skipping)
 
     def count(self, where: str | None = None) -> int:
         """The number of matching rows, from metadata wherever it tells."""
@@ -115,6 +83,8 @@ class Table:
 
     def set_properties(self, properties: Mapping[str, object]) -> Report:
         """Nothing is recomputed: see `analyze`."""
+        if empty := [key for key, value in properties.items() if value is None]:
+            raise InvalidArgumentError(f"{empty[0]!r} has no value; remove it with unset_properties")
         return Report(self._native.alter(texts(properties), [], False))
 
     def unset_properties(self, keys: Names, *, if_exists: bool = False) -> Report:
@@ -150,7 +120,7 @@ class Table:
         With `spark`, a SparkSession, the rows are handled on its executors. `map_tasks(function, tasks)` does the same
         on anything else, such as Ray, Dask or a pool of spawned processes. `slots` tasks run at once there.
         """
-        size = {"target_file_size": target_file_size, "max_rows_per_file": max_rows_per_file}
+        size = sizing(target_file_size, max_rows_per_file)
         run = _run(dry_run, max_bytes, mapper(spark, map_tasks, slots, self._storage_options))
         return Report(self._native.optimize(names(zorder_by), (where, full), size, run))
 
@@ -158,7 +128,7 @@ class Table:
         self, workload: Workload | None = None, *, table_name: str | None = None, target_file_size: Size | None = None
     ) -> Report:
         """Chooses statistics columns and keys, and predicts the gain. `workload` is a file, SQL text, or queries."""
-        return Report(self._native.advise(_advice(workload, table_name, target_file_size)))
+        return Report(self._native.advise(advice(workload, table_name, target_file_size)))
 
     def maintain(
         self,
@@ -174,4 +144,4 @@ class Table:
     ) -> Report:
         """Does what the advice says, where the gain outweighs the rewrite."""
         run = _run(dry_run, max_bytes, mapper(spark, map_tasks, slots, self._storage_options))
-        return Report(self._native.maintain(_advice(workload, table_name, target_file_size), run))
+        return Report(self._native.maintain(advice(workload, table_name, target_file_size), run))

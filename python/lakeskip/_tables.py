@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Protocol, TypedDict
 
+from lakeskip._arguments import Names, Path, Size, names, path, sizing, texts, whole_number
 from lakeskip._native import Connection
 from lakeskip._report import Report
-from lakeskip._table import Names, Size, Table, names, texts
+from lakeskip._rows import exportable
+from lakeskip._table import Table
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-Path = str | os.PathLike[str]
 
 
 class ArrowStream(Protocol):
@@ -38,18 +38,20 @@ def _connect(options: Options) -> Connection:
         raise TypeError(
             f"unexpected keyword argument {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}"
         )
-    warehouse = options.get("warehouse")
+    warehouse, spill_dir = options.get("warehouse"), options.get("spill_dir")
     converted = {
         "storage_options": texts(options.get("storage_options")),
         "catalog_options": texts(options.get("catalog_options")),
-        "warehouse": warehouse and os.fspath(warehouse),
+        "warehouse": warehouse and path(warehouse),
+        "spill_dir": spill_dir and path(spill_dir),
+        "threads": whole_number("threads", options.get("threads")),
     }
     return Connection({**options, **converted})
 
 
 def open(table: Path, *, at_version: int | None = None, **options: "Unpack[Options]") -> Table:
     """Opens a folder, an `s3://` prefix, an Iceberg metadata file, or with `catalog` a name."""
-    return Table(_connect(options).open(os.fspath(table), at_version), texts(options.get("storage_options")))
+    return Table(_connect(options).open(path(table), at_version), texts(options.get("storage_options")))
 
 
 def write(
@@ -64,14 +66,15 @@ def write(
     **options: "Unpack[Options]",
 ) -> Report:
     """Creates a table, Delta unless told, or appends to it. `data` is Arrow rows, or Parquet or Arrow files."""
-    rows = [data] if isinstance(data, str | os.PathLike) else data
-    is_paths = isinstance(rows, list | tuple) and all(isinstance(path, str | os.PathLike) for path in rows)
-    if not is_paths and not hasattr(rows, "__arrow_c_stream__"):
+    given = [data] if isinstance(data, str | os.PathLike) else data
+    if isinstance(given, list | tuple) and all(isinstance(file, str | os.PathLike) for file in given):
+        rows: object = [path(file) for file in given]
+    elif hasattr(given, "__arrow_c_stream__"):
+        rows = exportable(given)
+    else:
         raise TypeError(f"cannot write a {type(data).__name__}; give an Arrow table or stream, a data frame, or paths")
-    size = {"target_file_size": target_file_size, "max_rows_per_file": max_rows_per_file}
-    return Report(
-        _connect(options).write(os.fspath(table), rows, (format, names(partition_by), texts(properties)), size)
-    )
+    layout, size = (format, names(partition_by), texts(properties)), sizing(target_file_size, max_rows_per_file)
+    return Report(_connect(options).write(path(table), rows, layout, size))
 
 
 def sql(statements: str, **options: "Unpack[Options]") -> Report:

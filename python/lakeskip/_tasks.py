@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from lakeskip._arguments import whole_number
 from lakeskip._native import Connection
 from lakeskip.errors import InvalidArgumentError, StorageError
 
@@ -19,12 +20,14 @@ SHAREABLE = {
     "default_region",
     "endpoint",
     "endpoint_url",
+    "endpoint_url_s3",
     "region",
     "request_payer",
     "s3_express",
     "server_side_encryption",
     "sse_bucket_key_enabled",
     "sse_kms_key_id",
+    "unsigned_payload",
     "virtual_hosted_style_request",
 }
 
@@ -53,7 +56,7 @@ def mapper(
     if any("@" in value for value in shared.values()):
         raise InvalidArgumentError("the store's endpoint holds a login, which is not sent to executors; take it out")
     run = functools.partial(run_task, storage_options=shared)
-    return lambda tasks: list(map_tasks(run, tasks)), slots or os.cpu_count() or 1
+    return lambda tasks: list(map_tasks(run, tasks)), whole_number("slots", slots) or os.cpu_count() or 1
 
 
 def _map_on_spark(spark: Any, run: Run, tasks: list[bytes]) -> Iterable[bytes]:

@@ -90,10 +90,16 @@ impl Table {
     }
 
     fn execute(&self, py: Python<'_>, action: Action, mapper: Option<Mapper<'_>>) -> PyResult<Shown> {
+        let is_change = !matches!(
+            action,
+            Action::DescribeDetail | Action::DescribeHistory | Action::Optimize(OptimizeOptions { dry_run: true, .. })
+        );
         call(py, &self.settings, mapper, async |settings| {
             let mut table = self.current().with_settings(settings);
             let report = table.execute(action).await?;
-            self.move_to(table);
+            if is_change {
+                self.move_to(table);
+            }
             shown(&report, reports::report)
         })
     }
@@ -192,7 +198,9 @@ impl Table {
         call(py, &self.settings, run.mapper, async |settings| {
             let mut table = self.current().with_settings(settings);
             let report = table.maintain(options).await?;
-            self.move_to(table);
+            if !report.dry_run {
+                self.move_to(table);
+            }
             shown(&report, advice::upkeep)
         })
     }

@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::metadata::ParquetMetaDataReader;
 
 use crate::parquet_io::{Calendar, batch_rows, reader_metadata};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, pandas};
 
 const BATCH_BYTES: usize = 2 << 20;
 const ACCEPTED: &str = "give Parquet files, a folder of them, an Arrow IPC file, or - for an Arrow stream";
@@ -152,6 +152,9 @@ fn stream_reader(input: impl Read + Send + 'static) -> Result<Batches> {
 
 fn parquet_reader(file: File) -> Result<Batches> {
     let footer = reader_metadata(ParquetMetaDataReader::new().parse_and_finish(&file)?, true)?;
+    let notes = footer.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+    let description = notes.filter(|note| note.key == pandas::DESCRIPTION_KEY).find_map(|note| note.value.as_ref());
+    pandas::require_plain_columns(footer.schema(), description)?;
     let groups = footer.metadata().row_groups().iter();
     let rows = groups.map(|group| batch_rows(group, 0..group.num_columns(), BATCH_BYTES)).min().unwrap_or(1);
     let calendar = Calendar::of(footer.metadata().file_metadata());

@@ -9,6 +9,7 @@ pub mod backend;
 mod error;
 mod input;
 mod ops;
+mod pandas;
 mod parquet_io;
 mod predicate;
 pub mod properties;

@@ -2,6 +2,8 @@
 
 use skipping_core::{Outline, Span, Type, Value};
 
+const LABEL_LENGTH: usize = 10;
+
 /// Rows are taken to lie evenly within each file's range.
 pub(super) struct Scale {
     ty: Type,
@@ -67,9 +69,47 @@ impl Scale {
                 break;
             };
             if ticks.last().is_none_or(|(place, _)| middle(end) - place > 0.18) {
-                ticks.push((middle(end), end.to_text(&self.ty).unwrap_or_default().chars().take(10).collect()));
+                ticks.push((middle(end), self.label(end)));
             }
         }
         ticks
+    }
+
+    /// A time keeps its date, a number its size, and text the part in which the axis's values differ.
+    fn label(&self, value: &Value) -> String {
+        let text = value.to_text(&self.ty).unwrap_or_default();
+        let cut = |skipped: usize, length: usize| text.chars().skip(skipped).take(length).collect::<String>();
+        let (length, shared) = (text.chars().count(), String::from_utf8_lossy(&self.prefix).chars().count());
+        match (value, text.parse::<f64>()) {
+            _ if length <= LABEL_LENGTH || matches!(self.ty, Type::Timestamp { .. } | Type::Time) => {
+                cut(0, LABEL_LENGTH)
+            }
+            (Value::Int(_) | Value::Float(_), Ok(number)) => format!("{number:.4e}"),
+            (Value::Text(_), _) if shared > 2 && length < shared + LABEL_LENGTH => {
+                format!("…{}", cut(length + 1 - LABEL_LENGTH, LABEL_LENGTH))
+            }
+            (Value::Text(_), _) if shared > 2 => format!("…{}…", cut(shared, LABEL_LENGTH - 2)),
+            _ => format!("{}…", cut(0, LABEL_LENGTH - 1)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_is_never_another_value() {
+        let text = |text: &str| Value::Text(text.into());
+        for (ty, prefix, value, label) in [
+            (Type::Long, "", Value::Int(1_700_004_999_000), "1.7000e12"),
+            (Type::Double, "", Value::Float(1.123_356_78e-8), "1.1234e-8"),
+            (Type::Long, "", Value::Int(42), "42"),
+            (Type::String, "", text("Saarbrücken"), "Saarbrück…"),
+            (Type::String, "https://a.example/", text("https://a.example/17"), "…xample/17"),
+            (Type::String, "https://a.example/", text("https://a.example/17/and/more"), "…17/and/m…"),
+        ] {
+            assert_eq!(Scale { ty, prefix: prefix.into(), ranges: Vec::new(), ends: Vec::new() }.label(&value), label);
+        }
     }
 }

@@ -10,7 +10,8 @@ use crate::lake::*;
 
 on_both_formats!(
     one_file_of_awkward_values_is_kept_and_skipped_rightly,
-    a_rewrite_keeps_signs_nested_nulls_and_spelling
+    a_rewrite_keeps_signs_nested_nulls_and_spelling,
+    nested_values_may_be_cut_into_files_anywhere,
 );
 
 async fn one_file_of_awkward_values_is_kept_and_skipped_rightly(lake: Lake) {
@@ -125,4 +126,33 @@ async fn iceberg_prunes_by_every_transform_without_statistics() {
             "{transform}"
         );
     }
+}
+
+async fn nested_values_may_be_cut_into_files_anywhere(lake: Lake) {
+    let flags: BooleanArray = (0..100).map(|row| (row % 5 != 0).then_some(row % 2 == 0)).collect();
+    let members = vec![ArrowField::new("flag", DataType::Boolean, true)].into();
+    let structs = StructArray::new(members, vec![Arc::new(flags)], Some((0..100).map(|row| row % 3 != 0).collect()));
+    let lists = (0..100).map(|row| (row % 7 != 0).then(|| vec![Some(row); row as usize % 4]));
+    let lists = LargeListArray::from_iter_primitive::<Int32Type, _, _>(lists);
+    let mut maps = MapBuilder::new(None, Int32Builder::new(), Int32Builder::new());
+    for row in 0..100 {
+        maps.keys().append_value(row);
+        maps.values().append_value(-row);
+        maps.append(true).unwrap();
+    }
+    let rows = batch([
+        ("id", longs(0..100)),
+        ("s", Arc::new(structs)),
+        ("l", Arc::new(lists)),
+        ("m", Arc::new(maps.finish())),
+    ]);
+    let rows = rows.slice(3, 95);
+    let mut table = lake.write(rows.clone(), files_of(30)).await;
+    table.optimize(zorder(&["s.flag", "id"], 13)).await.unwrap();
+    table.optimize(OptimizeOptions { max_rows_per_file: Some(41), ..OptimizeOptions::default() }).await.unwrap();
+    assert_eq!((lake.rows().await, table.verify().await.unwrap().faults.len()), (sorted(lines(&rows)), 0));
+    assert_eq!(
+        lake.matching("s.flag").await,
+        (3..98).filter(|row| row % 3 != 0 && row % 5 != 0 && row % 2 == 0).count()
+    );
 }

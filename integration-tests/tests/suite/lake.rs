@@ -41,11 +41,6 @@ impl Lake {
         Self { format, storage, _folder: Arc::new(folder) }
     }
 
-    /// The same store, at another folder or file.
-    pub(crate) fn at(&self, location: &str) -> Self {
-        Self { storage: self.storage.at(location).unwrap(), ..self.clone() }
-    }
-
     pub(crate) fn source(&self) -> Box<dyn TableSource> {
         match self.format {
             Format::Delta => Box::new(DeltaSource::new(self.storage.clone())),

@@ -19,6 +19,10 @@ on_both_formats!(
     rare_values_and_long_prefixes_can_be_keys,
     a_users_list_stands,
     a_users_keys_stand,
+    whose_the_keys_are_outlasts_the_history,
+    keys_that_cannot_be_followed_stop_no_run,
+    a_range_of_partitions_needs_no_constants,
+    a_young_tables_file_size_does_not_bind_a_large_load,
     statistics_of_other_writers_survive,
     without_a_workload_advice_guesses_and_maintain_does_not,
     dry_runs_and_limits_hold,
@@ -188,6 +192,8 @@ async fn rare_values_and_long_prefixes_can_be_keys(lake: Lake) {
         (maintain(&mut table, &queries).await.advice.zorder_by, lake.kept(&queries[0]).await),
         (names("url"), 1)
     );
+    let for_other_writers = table.info().properties.get("write.metadata.metrics.column.url");
+    assert_eq!(for_other_writers.is_some_and(|mode| mode == "truncate(64)"), lake.format == Format::Iceberg);
     assert!(!maintain(&mut table, &queries).await.committed);
 }
 
@@ -221,6 +227,104 @@ async fn a_users_keys_stand(lake: Lake) {
         let report = maintain(&mut table, &lookups(&[("b", 20)])).await;
         assert_eq!((report.advice.zorder_by, report.bytes_rewritten), (names("c"), 0));
     }
+}
+
+async fn whose_the_keys_are_outlasts_the_history(lake: Lake) {
+    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
+    for (key, start) in [("id", ROWS), ("part", ROWS + 500)] {
+        let by_hand = OptimizeOptions { target_file_size: Some(16_000), ..OptimizeOptions::zorder_by([key]) };
+        table.optimize(by_hand).await.unwrap();
+        assert_eq!(maintain(&mut table, &queries).await.bytes_rewritten, 0);
+        // Routine clustering, which hides the user's as an expired history would.
+        lake.write(rows(start..start + 500), WriteOptions::default()).await;
+        assert!(table.optimize(OptimizeOptions::default()).await.unwrap().committed);
+        let report = maintain(&mut table, &queries).await;
+        assert_eq!((report.advice.zorder_by, report.committed), (names(key), false));
+    }
+    lake.sql("OPTIMIZE t ZORDER BY id; ALTER TABLE t SET TBLPROPERTIES ('lakeskip.zorderBy' = 'auto')").await;
+    let no_room = MaintainOptions { advise: advise(&queries), max_bytes: Some(1), ..MaintainOptions::default() };
+    assert_eq!(table.maintain(no_room).await.unwrap().bytes_rewritten, 0);
+    assert_eq!(maintain(&mut table, &queries).await.advice.zorder_by, names("a"));
+}
+
+async fn keys_that_cannot_be_followed_stop_no_run(lake: Lake) {
+    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 40), ("b", 4)]));
+    assert_eq!(maintain(&mut table, &queries).await.advice.zorder_by[0], "a");
+    lake.sql("ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingStatsColumns' = 'c')").await;
+    // On Iceberg the setting for `a` alone outranks the list.
+    lake.sql("ALTER TABLE t UNSET TBLPROPERTIES IF EXISTS ('write.metadata.metrics.column.a')").await;
+    lake.write(rows(ROWS..ROWS + 500), WriteOptions::default()).await;
+    assert!(!maintain(&mut table, &queries).await.advice.zorder_by.contains(&"a".into()));
+
+    lake.sql("ALTER TABLE t SET TBLPROPERTIES ('lakeskip.zorderBy' = 'c, token')").await;
+    let report = maintain(&mut table, &queries).await;
+    assert!(report.bytes_rewritten == 0 && report.advice.notes.concat().contains("token has no statistics"));
+
+    let mut properties = table.info().properties.clone();
+    properties.insert("lakeskip.zorderBy".into(), "c, renamed".into());
+    let backend = lake.source().load(None).await.unwrap().unwrap();
+    backend.commit(&backend::Change::SetProperties(properties)).await.unwrap();
+    let report = maintain(&mut table, &lookups(&[("c", 40)])).await;
+    assert!(report.bytes_rewritten == 0 && report.advice.notes.concat().contains("renamed"), "{report:?}");
+    assert_fails(lake.try_sql("OPTIMIZE t").await, ErrorKind::InvalidArgument, "set it again");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sort_order_that_is_set_later_stands_until_it_is_released() {
+    let lake = Lake::new(Format::Iceberg);
+    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
+    maintain(&mut table, &queries).await;
+    let versions = lake.objects().await.iter().filter(|name| name.ends_with(".metadata.json")).count();
+    let sort = |bytes: Vec<u8>| {
+        let mut json: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
+        let field = serde_json::json!({"source-id": 1, "transform": "identity", "direction": "asc", "null-order": "nulls-first"});
+        json["sort-orders"] = serde_json::json!([{"order-id": 1, "fields": [field]}]);
+        json["default-sort-order-id"] = 1.into();
+        json.to_string().into()
+    };
+    lake.tamper(&format!("metadata/v{versions}.metadata.json"), sort).await;
+    for (start, clusters) in [(ROWS, false), (ROWS + 500, true), (ROWS + 1000, true)] {
+        lake.write(rows(start..start + 500), WriteOptions::default()).await;
+        assert_eq!(maintain(&mut table, &queries).await.bytes_rewritten > 0, clusters);
+        if !clusters {
+            lake.sql("ALTER TABLE t SET TBLPROPERTIES ('lakeskip.zorderBy' = 'auto')").await;
+            lake.write(rows(2 * ROWS..4 * ROWS), files_of(1000)).await;
+        }
+    }
+}
+
+async fn a_range_of_partitions_needs_no_constants(lake: Lake) {
+    let day = || longs((0..ROWS).map(|id| id % 40));
+    let rows = batch([("day", day()), ("hour", longs((0..ROWS).map(|id| id % 40 * 24 + scattered(id, 1) % 24)))]);
+    lake.write(rows, partitioned_by(&["day"])).await;
+    lake.sql("ALTER TABLE t ENABLE PREDICTIVE OPTIMIZATION").await;
+    let (table, queries) = (lake.open().await, ["day >= 20", "hour < 480"]);
+    for query in queries {
+        table.count(ScanOptions::matching(query)).await.unwrap();
+        let advice = table.advise(AdviseOptions::default()).await.unwrap();
+        let share = advice.bytes_read_now as f64 / advice.bytes_total as f64;
+        assert!(advice.evidence == Evidence::Record && (0.45..0.55).contains(&share), "{query}: {share}");
+    }
+}
+
+async fn a_young_tables_file_size_does_not_bind_a_large_load(lake: Lake) {
+    let properties = [("lakeskip.zorderBy", "a"), ("lakeskip.predictiveOptimization", "true")];
+    let properties = properties.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+    let mut table = lake.write(rows(0..0), WriteOptions { properties, ..WriteOptions::default() }).await;
+    assert!(
+        !table
+            .maintain(MaintainOptions::default())
+            .await
+            .unwrap()
+            .properties_set
+            .contains_key("lakeskip.zorderFileSize")
+    );
+    lake.write(rows(0..10), WriteOptions::default()).await;
+    let advise = AdviseOptions { target_file_size: Some(1000), ..AdviseOptions::default() };
+    table.maintain(MaintainOptions { advise, ..MaintainOptions::default() }).await.unwrap();
+    assert_eq!(table.info().properties["lakeskip.zorderFileSize"], "1000");
+    let files = lake.write(rows(0..ROWS), WriteOptions::default()).await.detail().await.unwrap().files;
+    assert!((2..20).contains(&files), "{files}");
 }
 
 async fn statistics_of_other_writers_survive(lake: Lake) {

@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex};
 use skipping_core::*;
 
 use crate::lake::*;
+use crate::store::{Moment, Script};
 
 on_both_formats!(
     one_large_group_gets_the_layout_of_one_machine,
     repeated_tasks_double_no_row_and_leave_no_file,
     a_failed_or_lost_task_commits_nothing,
+    a_task_that_outlasts_its_run_leaves_no_file,
     partitions_compaction_and_analyze_spread_too,
 );
 
@@ -41,13 +43,16 @@ impl Elsewhere {
     }
 }
 
+async fn run(lake: &Lake, task: &[u8]) -> Result<Vec<u8>> {
+    match lake.format {
+        Format::Delta => delta_backend::run_task(Task::decode(task)?, &lake.storage, Settings::default()).await,
+        Format::Iceberg => iceberg_backend::run_task(Task::decode(task)?, &lake.storage, Settings::default()).await,
+    }
+}
+
 impl Executor for Elsewhere {
     fn map(&self, tasks: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        let run = |bytes: &Vec<u8>| {
-            let task = Task::decode(bytes)?;
-            let lake = self.lake.at(task.table().1);
-            self.runtime.block_on(task.run(&*lake.source(), Settings::default()))
-        };
+        let run = |bytes: &Vec<u8>| self.runtime.block_on(run(&self.lake, bytes));
         let mut results = tasks.iter().cycle().take(self.times * tasks.len()).map(run).collect::<Result<Vec<_>>>()?;
         results.reverse();
         let mut stages = self.stages.lock().unwrap();
@@ -105,6 +110,51 @@ async fn a_failed_or_lost_task_commits_nothing(lake: Lake) {
         let mut table = Arc::new(Elsewhere { mishap, ..Elsewhere::new(&lake) }).open().await;
         assert_fails(table.optimize(zorder(&["user"], 250)).await, ErrorKind::InvalidArgument, words);
         assert_eq!(lake.objects().await, objects);
+    }
+}
+
+/// Fails once the first task of a stage has begun, as a pool does on Ctrl-C, and lets that task go on later.
+struct Impatient {
+    patient: Elsewhere,
+    stage: usize,
+    straggler: Mutex<Option<(tokio::sync::oneshot::Sender<()>, tokio::task::JoinHandle<()>)>>,
+}
+
+impl Executor for Impatient {
+    fn map(&self, mut tasks: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        if self.patient.stages.lock().unwrap().len() + 1 < self.stage {
+            return self.patient.map(tasks);
+        }
+        let ((begin, begun), (resume, resumed)) = (std::sync::mpsc::channel(), tokio::sync::oneshot::channel());
+        let pause = async move {
+            begin.send(()).unwrap();
+            resumed.await.unwrap();
+        };
+        let (lake, task) = (Script::with_rival(Moment::Working, pause).on(&self.patient.lake), tasks.remove(0));
+        let running = self.patient.runtime.spawn(async move { drop(run(&lake, &task).await.unwrap()) });
+        begun.recv().unwrap();
+        *self.straggler.lock().unwrap() = Some((resume, running));
+        Err(Error::invalid("the cluster is gone"))
+    }
+
+    fn slots(&self) -> usize {
+        1
+    }
+}
+
+async fn a_task_that_outlasts_its_run_leaves_no_file(lake: Lake) {
+    lake.write(events(0..2000), files_of(250)).await;
+    let objects = lake.objects().await;
+    for (stage, options) in [(1, OptimizeOptions::default()), (2, zorder(&["user"], 250)), (3, zorder(&["user"], 250))]
+    {
+        let executor = Arc::new(Impatient { patient: Elsewhere::new(&lake), stage, straggler: Mutex::default() });
+        let settings = Settings { executor: Some(executor.clone()), ..Settings::default() };
+        let outcome = lake.open().await.with_settings(settings).optimize(options).await;
+        assert_fails(outcome, ErrorKind::InvalidArgument, "is gone");
+        let (resume, running) = executor.straggler.lock().unwrap().take().unwrap();
+        resume.send(()).unwrap();
+        running.await.unwrap();
+        assert_eq!(lake.objects().await, objects, "stage {stage}");
     }
 }
 

@@ -18,8 +18,6 @@ pub struct TableInfo {
     pub sql_name: String,
     /// Its folder.
     pub storage: Storage,
-    /// A location and version at which a [`TableSource`](super::TableSource) gives exactly this, with no catalog.
-    pub pinned_at: (String, Option<i64>),
     /// Whether a commit is a conditional put to the store, rather than a call to a catalog.
     pub commits_by_put: bool,
     /// The Delta version or Iceberg snapshot id; `None` before the first.

@@ -71,6 +71,10 @@ pub trait Backend: Send + Sync {
 
     /// The commits that the table still records, newest first.
     async fn history(&self) -> Result<Vec<HistoryEntry>>;
+
+    /// What a [`Task`](crate::Task) needs to open this same version from the table's folder, with no catalog,
+    /// however far other writers move on.
+    fn pin(&self) -> Vec<u8>;
 }
 
 /// The operations that a table's features may rule out. Reading is checked when it is opened.

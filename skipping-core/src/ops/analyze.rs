@@ -114,7 +114,7 @@ fn analyze_once(
     let (reader, mut is_whole) = (Reader::new(table, workers), true);
     for files in files.chunks(FILES_PER_COMMIT) {
         // Statistics cover deleted rows too: restoring the table may bring them back.
-        let measured = match Driver::new(info, workers) {
+        let measured = match Driver::new(table, workers) {
             Some(driver) => driver.measure(files, columns_of)?,
             None => measure(&reader, info, workers, files, &columns_of, true)?,
         };

@@ -16,10 +16,13 @@ use crate::parquet_io::{Conversion, Origin, Output, Sizing, batch_bytes};
 use crate::schema::fields_from_arrow;
 use crate::value::values_of;
 use crate::workers::{Sink, Workers};
-use crate::{Error, ErrorKind, Properties, PropertyChange, Result, TableInfo, TableSource, Value};
+use crate::{Error, ErrorKind, Properties, PropertyChange, Result, TableInfo, TableSource, Value, pandas};
 
 /// Partitioned rows are written out whenever this much is waiting, which bounds the spill.
 const MAX_WAITING_BYTES: u64 = 16 << 30;
+
+/// How much smaller rows tend to be in a file than in memory.
+const USUAL_COMPRESSION: u64 = 4;
 
 /// How to write rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -84,6 +87,10 @@ pub(crate) fn append(
     let keys = Some(info.own_keys()).filter(|keys| info.is_predictive() && !keys.is_empty());
     let order =
         keys.map(|keys| Order::of_keys(info, keys, options.target_file_size, options.max_rows_per_file)).transpose()?;
+    let order_for = |decoded_bytes: u64| match options.target_file_size {
+        Some(_) => order.clone(),
+        None => Some(order.clone()?.grown_to(info, decoded_bytes / USUAL_COMPRESSION)),
+    };
 
     workers.begin("Writing", None);
     let files = workers.in_order(
@@ -92,7 +99,7 @@ pub(crate) fn append(
         |rows, sink| conform(info, workers, rows, sink),
         |batches| {
             if order.is_some() || !info.partition_fields(info.spec).is_empty() {
-                return write_partitioned(info, workers, &output, sizing, order.as_ref(), batches);
+                return write_partitioned(info, workers, &output, sizing, order_for, batches);
             }
             let whole = Partition { spec: info.spec, values: Vec::new() };
             let mut writer = output.writer(&whole, sizing);
@@ -160,8 +167,10 @@ fn require_options_hold(table: &dyn Backend, options: &WriteOptions) -> Result<(
 /// Gives the rows in the table's schema, in batches of bounded size.
 fn conform(table: &TableInfo, workers: &Workers, rows: Box<dyn RecordBatchReader + Send>, sink: Sink) -> Result<()> {
     let misfit = |error: Error| error.context("the rows do not fit the table");
-    let plan =
-        |schema: &SchemaRef| Conversion::new(schema.fields(), table.schema.fields(), &Origin::Input).map_err(misfit);
+    let plan = |schema: &SchemaRef| {
+        pandas::require_plain_columns(schema, schema.metadata().get(pandas::DESCRIPTION_KEY))?;
+        Conversion::new(schema.fields(), table.schema.fields(), &Origin::Input).map_err(misfit)
+    };
     let (mut schema, mut conversion) = (rows.schema(), plan(&rows.schema())?);
     for batch in rows {
         let batch = batch?;
@@ -177,13 +186,14 @@ fn conform(table: &TableInfo, workers: &Workers, rows: Box<dyn RecordBatchReader
 }
 
 /// Gathers each partition's rows before writing any, so that scattered input still gives few files
-/// and only one file is open on each thread. With an `order`, a partition that gets enough rows is clustered.
+/// and only one file is open on each thread. Where the waiting bytes get an order, a partition with enough
+/// rows is clustered.
 fn write_partitioned(
     table: &TableInfo,
     workers: &Workers,
     output: &Output,
     sizing: Sizing,
-    order: Option<&Order>,
+    order_for: impl Fn(u64) -> Option<Order>,
     batches: &mut dyn Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Vec<NewFile>> {
     let (mut files, mut batches, mut rows_in) = (Vec::new(), batches.peekable(), 0);
@@ -200,11 +210,12 @@ fn write_partitioned(
         scatter.flush()?;
         let mut partitions: Vec<_> = partitions.into_iter().collect();
         partitions.sort_by_key(|(_, number)| *number);
+        let order = order_for(waiting);
         let shares_threads = order.is_some() && partitions.len() < workers.threads();
         let share = if shares_threads { Share::all(workers) } else { Share::one_thread(workers) };
         let written = workers.map(workers.threads() / share.lanes, partitions.into_iter(), |(values, number)| {
             let partition = Partition { spec: table.spec, values };
-            if let Some(clusterer) = order.map(|order| Clusterer { table, workers, output, order, share })
+            if let Some(clusterer) = order.as_ref().map(|order| Clusterer { table, workers, output, order, share })
                 && let Some(files) = clusterer.cluster_waiting(&cells, number as usize, &partition)?
             {
                 return Ok(files);

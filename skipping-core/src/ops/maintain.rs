@@ -6,8 +6,7 @@ use super::advise::{Decision, decide};
 use super::commit::{commit, require_writable};
 use super::{Advice, AdviseOptions, AnalyzeOptions, OptimizeOptions, Unselected, analyze, optimize};
 use crate::backend::{Backend, Change, Operation};
-use crate::properties::tuning::{ADOPTED, claim};
-use crate::properties::{ZORDER_BY, lookup};
+use crate::properties::tuning::claim;
 use crate::workers::Workers;
 use crate::{Error, ErrorKind, Properties, PropertyChange, Result};
 
@@ -83,7 +82,7 @@ fn follow(
     report: &mut MaintainReport,
 ) -> Result<()> {
     let Decision { advice, properties, .. } = decision;
-    if !properties.is_empty() || decision.adopts_keys {
+    if !properties.is_empty() || !decision.marks.is_empty() {
         report.committed |= set_properties(table, workers, decision)?;
         report.properties_set.extend(properties.clone());
     }
@@ -116,11 +115,8 @@ fn set_properties(table: &dyn Backend, workers: &Workers, decision: &Decision) -
         if newest.info().properties != table.info().properties {
             return Err(Error::new(ErrorKind::Conflict, "the table's properties changed meanwhile; run it again"));
         }
-        let (mut properties, mut own) =
-            (PropertyChange::set(decision.properties.clone()).apply(newest.info())?, decision.properties.clone());
-        let keys = lookup(&properties, ZORDER_BY).filter(|_| decision.adopts_keys);
-        own.extend(keys.map(|keys| (ADOPTED.to_owned(), keys.to_owned())));
-        claim(&mut properties, own);
+        let mut properties = PropertyChange::set(decision.properties.clone()).apply(newest.info())?;
+        claim(&mut properties, decision.properties.iter().chain(&decision.marks));
         Ok(Some(Change::SetProperties(newest.complete_properties(properties)?)))
     })?;
     Ok(committed.is_some())

@@ -10,6 +10,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Field as ArrowField, Fields, SchemaRef, TimeUnit};
 
 use super::Origin;
+use super::slices::{elements, own_offsets};
 use crate::schema::{arrow_schema, leaf_type};
 use crate::{Error, ErrorKind, Field, Result, Type, Value};
 
@@ -108,20 +109,20 @@ impl<'a> Conversion<'a> {
                 Arc::new(StructArray::try_new_with_length(target, arrays, array.nulls().cloned(), array.len())?)
             }
             (Shape::List(shape), Type::List(element), DataType::List(target)) => {
-                let plain = list_element(array.data_type()).map(|element| DataType::List(element.clone()));
-                let list = arrow::compute::cast(array, plain.as_ref().unwrap_or(array.data_type()))?;
-                let list = list.as_list::<i32>();
-                let values = self.array(list.values(), &element.ty, shape)?;
-                Arc::new(ListArray::try_new(target, list.offsets().clone(), values, list.nulls().cloned())?)
+                let large = list_element(array.data_type()).map(|element| DataType::LargeList(element.clone()));
+                let list = arrow::compute::cast(array, large.as_ref().unwrap_or(array.data_type()))?;
+                let list = list.as_list::<i64>();
+                let values = self.array(&elements(list.offsets(), list.values()), &element.ty, shape)?;
+                Arc::new(ListArray::try_new(target, own_offsets(list.offsets())?, values, list.nulls().cloned())?)
             }
             (Shape::Map(shapes), Type::Map(key, value), DataType::Map(target, _)) => {
                 let map = array.as_map();
                 let pair = vec![
-                    self.array(map.keys(), &key.ty, &shapes[0])?,
-                    self.array(map.values(), &value.ty, &shapes[1])?,
+                    self.array(&elements(map.offsets(), map.keys()), &key.ty, &shapes[0])?,
+                    self.array(&elements(map.offsets(), map.values()), &value.ty, &shapes[1])?,
                 ];
                 let entries = StructArray::try_new(vec![key.to_arrow(), value.to_arrow()].into(), pair, None)?;
-                Arc::new(MapArray::try_new(target, map.offsets().clone(), entries, map.nulls().cloned(), false)?)
+                Arc::new(MapArray::try_new(target, own_offsets(map.offsets())?, entries, map.nulls().cloned(), false)?)
             }
             _ => self.origin.convert_leaf(array, ty)?,
         })

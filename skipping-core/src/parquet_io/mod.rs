@@ -11,6 +11,7 @@ mod origin;
 mod output;
 mod prune;
 mod reader;
+mod slices;
 mod upload;
 mod whole;
 
@@ -22,6 +23,7 @@ pub(crate) use layout::{PAGE_ROWS, ROW_GROUP_ROWS};
 pub(crate) use origin::Origin;
 pub(crate) use output::{Cube, Output, Sizing};
 pub(crate) use reader::{Part, Reader, Request};
+pub(crate) use slices::batch_bytes;
 pub(crate) use upload::Uploads;
 pub use whole::read_parquet;
 
@@ -35,12 +37,4 @@ fn unreadable(location: &str, error: Error) -> Error {
         _ => error,
     };
     error.context(format!("cannot read {location}"))
-}
-
-/// The bytes of a batch's own rows, even where it is a slice of a larger one.
-pub(crate) fn batch_bytes(batch: &arrow::array::RecordBatch) -> usize {
-    let bytes = |column: &arrow::array::ArrayRef| {
-        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size())
-    };
-    batch.columns().iter().map(bytes).sum()
 }

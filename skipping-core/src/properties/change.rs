@@ -117,7 +117,7 @@ fn checked_value(table: &TableInfo, key: &str, value: &str) -> Result<String> {
     }
 }
 
-fn check_list(table: &TableInfo, list: &str, check: fn(&TableInfo, &Column) -> Result<()>) -> Result<()> {
+pub(super) fn check_list(table: &TableInfo, list: &str, check: fn(&TableInfo, &Column) -> Result<()>) -> Result<()> {
     let mut seen: BTreeSet<ColumnId> = BTreeSet::new();
     for path in crate::sql::column_names(list)? {
         let id = table.schema.find(&path)?;
@@ -159,7 +159,7 @@ fn check_bloom_column(_: &TableInfo, column: &Column) -> Result<()> {
     refuse_unless(ty.is_orderable() && *ty != Type::Boolean, column, "which has no Bloom filters")
 }
 
-fn check_key(table: &TableInfo, column: &Column) -> Result<()> {
+pub(super) fn check_key(table: &TableInfo, column: &Column) -> Result<()> {
     if !table.clustering.is_empty() {
         return Err(Error::invalid("the table has clustering columns of its own; change those with Spark"));
     }

@@ -1,7 +1,8 @@
 //! The properties of predictive optimization, and the record of which values are `maintain`'s own.
 
-use super::{Properties, PropertyChange, flag, listed_leaves, lookup, parse_size};
-use crate::{ColumnId, TableInfo};
+use super::change::{check_key, check_list};
+use super::{DEFAULT_TARGET_FILE_SIZE, Properties, PropertyChange, flag, listed_leaves, lookup, parse_size};
+use crate::{ColumnId, Error, Result, TableInfo};
 
 /// Whether reads record their use, and large writes are clustered.
 pub const PREDICTIVE_OPTIMIZATION: &str = "lakeskip.predictiveOptimization";
@@ -24,9 +25,32 @@ pub(super) const CHOSEN: &str = "lakeskip.chosen";
 /// In [`CHOSEN`]: keys that `maintain` took over from a user's OPTIMIZE, and so must not replace.
 pub(crate) const ADOPTED: &str = "adopted";
 
+/// In [`CHOSEN`]: what a user had chosen, and then left to `maintain`. The first is the version of an OPTIMIZE,
+/// and the second the columns of a sort order. They last as long as the keys are `maintain`'s.
+pub(crate) const RELEASED_OPTIMIZE: &str = "releasedOptimize";
+pub(crate) const RELEASED_SORT_ORDER: &str = "releasedSortOrder";
+
+/// A table in a few large files has nothing to skip, so a size is chosen that gives about this many.
+const FILES_WANTED: u64 = 64;
+
+/// But no file gets smaller than this, unless the table's are already.
+const MIN_FILE_SIZE: u64 = 16 << 20;
+
+/// A chosen size holds until the table calls for one this many times as large.
+const OUTGROWN: u64 = 8;
+
+fn is_release(entry: &str) -> bool {
+    entry == RELEASED_OPTIMIZE || entry == RELEASED_SORT_ORDER
+}
+
 /// The property that an entry of [`CHOSEN`] is about.
 fn property_of(entry: &str) -> &str {
-    if entry == ADOPTED { ZORDER_BY } else { entry }
+    if entry == ADOPTED || is_release(entry) { ZORDER_BY } else { entry }
+}
+
+/// A size of clustered files, for so many bytes in files of this mean size.
+pub(crate) fn suitable_file_size(bytes: u64, mean: u64) -> u64 {
+    1 << (bytes / FILES_WANTED).clamp(mean.min(MIN_FILE_SIZE), DEFAULT_TARGET_FILE_SIZE).max(1 << 16).ilog2()
 }
 
 fn chosen(properties: &Properties) -> Properties {
@@ -39,10 +63,10 @@ fn store_chosen(properties: &mut Properties, chosen: Properties) {
 }
 
 /// Records values as `maintain`'s own.
-pub(crate) fn claim(properties: &mut Properties, own: Properties) {
+pub(crate) fn claim<'a>(properties: &mut Properties, own: impl Iterator<Item = (&'a String, &'a String)>) {
     let mut chosen = chosen(properties);
-    chosen.extend(own);
-    chosen.retain(|key, value| lookup(properties, property_of(key)) == Some(value));
+    chosen.extend(own.map(|(key, value)| (key.clone(), value.clone())));
+    chosen.retain(|key, value| is_release(key) || lookup(properties, property_of(key)) == Some(value));
     store_chosen(properties, chosen);
 }
 
@@ -85,11 +109,43 @@ impl TableInfo {
         lookup(&self.properties, ZORDER_BY).is_some_and(|list| list.eq_ignore_ascii_case(AUTO))
     }
 
-    /// The keys that the table asks to be clustered by, as far as they still can be keys.
+    /// Whether the keys are `maintain`'s own choice, which it may change.
+    pub(crate) fn has_automatic_keys(&self) -> bool {
+        self.is_chosen(ZORDER_BY) && !self.is_chosen(ADOPTED)
+    }
+
+    pub(crate) fn is_released(&self, entry: &str, value: &str) -> bool {
+        self.is_chosen(ZORDER_BY) && chosen(&self.properties).get(entry).is_some_and(|own| own == value)
+    }
+
+    pub(crate) fn sort_order_names(&self) -> String {
+        self.sorted_by.iter().map(|&id| self.schema[id].stable_name()).collect::<Vec<_>>().join(",")
+    }
+
+    /// Whether the table has a sort order that its user has not left to `maintain`.
+    pub(crate) fn keeps_sort_order(&self) -> bool {
+        !self.sorted_by.is_empty()
+            && !self.asks_for_any_keys()
+            && !self.is_released(RELEASED_SORT_ORDER, &self.sort_order_names())
+    }
+
+    /// The keys in [`ZORDER_BY`]. Some of them would be another order, so one that can no longer be a key, as after
+    /// a renaming, fails them all.
+    pub(crate) fn listed_keys(&self) -> Result<Vec<ColumnId>> {
+        let list =
+            lookup(&self.properties, ZORDER_BY).filter(|_| !self.asks_for_any_keys() && self.clustering.is_empty());
+        let stale = |error: Error| error.context(format!("cannot follow '{ZORDER_BY}', so set it again"));
+        check_list(self, list.unwrap_or(""), check_key).map_err(stale)?;
+        Ok(listed_leaves(&self.schema, list.unwrap_or("")))
+    }
+
+    /// The keys that the table asks to be clustered by. Those of `maintain` give way to what a user set since.
     pub(crate) fn own_keys(&self) -> Vec<ColumnId> {
-        let list = lookup(&self.properties, ZORDER_BY).filter(|_| !self.asks_for_any_keys());
-        let mut listed = listed_leaves(&self.schema, list.unwrap_or(""));
-        listed.retain(|&key| self.schema[key].field.ty.is_orderable() && !self.is_partition_column(key));
+        let gives_way = |keys: &[ColumnId]| {
+            self.has_automatic_keys()
+                && (self.keeps_sort_order() || !keys.iter().all(|&key| self.selection.has_bounds(key)))
+        };
+        let listed = self.listed_keys().ok().filter(|keys| !gives_way(keys)).unwrap_or_default();
         if self.clustering.is_empty() { listed } else { self.clustering.clone() }
     }
 
@@ -102,6 +158,11 @@ impl TableInfo {
 
     pub(crate) fn own_file_size(&self) -> Option<u64> {
         parse_size(lookup(&self.properties, ZORDER_FILE_SIZE)?).ok()
+    }
+
+    /// Whether `maintain` chose the file size for a table much smaller than one that `suitable` suits.
+    pub(crate) fn has_outgrown_file_size(&self, suitable: u64) -> bool {
+        self.is_chosen(ZORDER_FILE_SIZE) && self.own_file_size().is_some_and(|size| suitable / OUTGROWN >= size)
     }
 }
 

@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
-use arrow::buffer::NullBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, SchemaRef};
 
 pub(crate) use infer::{fields_from_arrow, leaf_type};
@@ -187,8 +187,7 @@ impl Column {
             array = if array.null_count() == 0 || member.data_type() == &DataType::Null {
                 member.clone()
             } else {
-                let nulls = NullBuffer::union(array.nulls(), member.nulls());
-                make_array(member.to_data().into_builder().nulls(nulls).build()?)
+                nullif(member, &is_null(&array)?)?
             };
         }
         Ok(array)

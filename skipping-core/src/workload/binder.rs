@@ -24,7 +24,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn knows_a_column(&self, condition: &Condition<Test>) -> bool {
-        condition.has(&|test| self.knows(test))
+        condition.tests().into_iter().any(|test| self.knows(test))
     }
 
     fn can_skip(&mut self, test: &Test) -> bool {

@@ -14,7 +14,7 @@ const MAX_TEST_NODES: usize = 128;
 /// How many conditions of one scope are carried over its equalities.
 const MAX_CONSEQUENCES: usize = 256;
 
-const CLOCKS: [&str; 3] = ["current_date", "current_timestamp", "sysdate"];
+const CLOCKS: [&str; 4] = ["current_date", "current_timestamp", "localtimestamp", "sysdate"];
 
 #[derive(Debug, Clone)]
 pub(super) enum Condition<T> {
@@ -27,7 +27,8 @@ impl<T> Condition<T> {
     pub(super) fn weakened<U>(&self, keep: &mut impl FnMut(&T) -> Option<U>) -> Option<Condition<U>> {
         match self {
             Self::All(parts) => {
-                let kept: Vec<_> = parts.iter().filter_map(|part| part.weakened(keep)).collect();
+                let mut kept: Vec<_> = parts.iter().filter_map(|part| part.weakened(keep)).collect();
+                kept.shrink_to_fit();
                 (!kept.is_empty()).then_some(Condition::All(kept))
             }
             Self::Any(parts) => parts.iter().map(|part| part.weakened(keep)).collect::<Option<_>>().map(Condition::Any),
@@ -35,10 +36,10 @@ impl<T> Condition<T> {
         }
     }
 
-    pub(super) fn has(&self, is_wanted: &impl Fn(&T) -> bool) -> bool {
+    pub(super) fn tests(&self) -> Vec<&T> {
         match self {
-            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.has(is_wanted)),
-            Self::Test(test) => is_wanted(test),
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::tests).collect(),
+            Self::Test(test) => vec![test],
         }
     }
 }
@@ -69,15 +70,22 @@ impl Condition<Expr> {
     }
 
     pub(super) fn asks_for_null(&self) -> bool {
-        self.has(&|test| matches!(test, Expr::IsNull(_)))
+        self.tests().into_iter().any(|test| matches!(test, Expr::IsNull(_)))
     }
 
     /// Adds `b.k = 5` where `a.k = b.k` and `a.k = 5`, as engines do.
     pub(super) fn with_consequences(mut conditions: Vec<Self>) -> Vec<Self> {
         let (mut consequences, given) = (Vec::new(), || conditions.iter().take(MAX_CONSEQUENCES));
-        for (a, b) in given().filter_map(Self::equated).flat_map(|(a, b)| [(a, b), (b, a)]) {
-            let is_a = |name: &[Ident]| name.len() == a.len() && name.iter().zip(a).all(|(x, y)| is_named(x, y));
-            consequences.extend(given().filter_map(|other| other.renamed(&|name| is_a(name).then(|| named(b)))));
+        let mut classes: Vec<Vec<&[Ident]>> = Vec::new();
+        for (a, b) in given().filter_map(Self::equated) {
+            let has_either = |class: &mut Vec<&[Ident]>| class.iter().any(|own| is_same(own, a) || is_same(own, b));
+            let mut class: Vec<_> = classes.extract_if(.., has_either).flatten().collect();
+            class.retain(|own| !is_same(own, a) && !is_same(own, b));
+            classes.push([class, vec![a, b]].concat());
+        }
+        let pairs = classes.iter().flat_map(|class| class.iter().flat_map(move |a| class.iter().map(move |b| (a, b))));
+        for (a, b) in pairs.filter(|(a, b)| !is_same(a, b)).take(2 * MAX_CONSEQUENCES) {
+            consequences.extend(given().filter_map(|other| other.renamed(&|name| is_same(name, a).then(|| named(b)))));
         }
         conditions.extend(consequences.into_iter().take(MAX_CONSEQUENCES));
         conditions
@@ -98,15 +106,31 @@ impl Condition<Expr> {
     }
 }
 
-/// Also false for a test with a subquery, whose columns are another scope's.
+/// Also false for a test with a subquery, whose columns are another scope's, unless that stands for a constant.
 fn is_small(test: &Expr) -> bool {
     let mut nodes = 0;
     let outcome = visit_expressions(test, |expr| {
         nodes += usize::from(!matches!(expr, Expr::Value(_)));
-        let has_query = matches!(expr, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. });
+        let has_query = match expr {
+            Expr::Subquery(query) => may_be_correlated(query),
+            other => matches!(other, Expr::InSubquery { .. } | Expr::Exists { .. }),
+        };
         if has_query || nodes > MAX_TEST_NODES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     outcome.is_continue()
+}
+
+/// Without a schema, any two columns that a subquery compares may be of different scopes.
+fn may_be_correlated(query: &Query) -> bool {
+    let outcome = visit_expressions(query, |expr| match expr {
+        Expr::BinaryOp { left, right, .. } if name_of(left).and(name_of(right)).is_some() => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    outcome.is_break()
+}
+
+fn is_same(name: &[Ident], other: &[Ident]) -> bool {
+    name.len() == other.len() && name.iter().zip(other).all(|(own, other)| is_named(own, other))
 }
 
 /// The name that an expression is, unless that is the clock's.

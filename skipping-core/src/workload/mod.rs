@@ -128,13 +128,12 @@ impl Workload {
             }
         }
         let mut counts = BTreeMap::new();
-        for read in reads.sample(&mut StdRng::seed_from_u64(0), MAX_READS) {
-            *counts.entry(binder.restrict(&read.condition)).or_insert(0.0) += 1.0;
+        for (read, weight) in chosen(&reads) {
+            *counts.entry(binder.restrict(&read.condition)).or_insert(0.0) += weight;
         }
-        let scale = reads.len() as f64 / reads.len().clamp(1, MAX_READS) as f64;
-        let query = |((known, blanks), count): ((Option<String>, Vec<Use>), f64)| {
+        let query = |((known, blanks), weight): ((Option<String>, Vec<Use>), f64)| {
             let filter = known.and_then(|text| Filter::parse(&text, &table.schema).ok());
-            let query = Query { filter, blanks, selectivity: None, weight: count * scale };
+            let query = Query { filter, blanks, selectivity: None, weight };
             (!query.columns().is_empty()).then_some(query)
         };
         let queries: Vec<Query> = counts.into_iter().filter_map(query).collect();
@@ -157,6 +156,21 @@ impl Workload {
         let is_strict = !is_folder || names.any(|name| shared(name).0 == 2);
         move |name| matches!(shared(name), (alike @ 1.., most) if alike == most || !is_strict)
     }
+}
+
+/// Reads that stand for all, each with how many. Those of each set of columns get their share, and at least one
+/// place, so that a column that is seldom filtered still gets statistics.
+fn chosen<'a>(reads: &[&'a Read]) -> Vec<(&'a Read, f64)> {
+    let (mut by_columns, mut random) = (BTreeMap::<_, Vec<&Read>>::new(), StdRng::seed_from_u64(0));
+    for read in reads {
+        let columns: BTreeSet<_> = read.condition.tests().into_iter().flat_map(|test| &test.columns).collect();
+        by_columns.entry(columns).or_default().push(read);
+    }
+    let own = |alike: Vec<&'a Read>| {
+        let count = (alike.len() * MAX_READS).div_ceil(reads.len()).min(alike.len());
+        alike.sample(&mut random, count).map(|&read| (read, alike.len() as f64 / count as f64)).collect::<Vec<_>>()
+    };
+    by_columns.into_values().flat_map(own).collect()
 }
 
 fn accepted(text: &str) -> Result<&str> {

@@ -34,27 +34,8 @@ pub(super) fn bare_predicate(predicate: &Expr) -> Option<Read> {
 
 pub(super) fn reads_of(statement: &Statement) -> Vec<Read> {
     let mut walk = Walk::default();
-    let alone = |relation: &TableFactor| TableWithJoins { relation: relation.clone(), joins: Vec::new() };
-    let (from, filter): (Vec<TableWithJoins>, _) = match statement {
-        Statement::Delete(Delete { from, using, selection, .. }) => {
-            let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = from;
-            (from.iter().chain(using.iter().flatten()).cloned().collect(), selection.as_ref())
-        }
-        Statement::Update(Update { table, from, selection, .. }) => {
-            let others = from
-                .iter()
-                .flat_map(|(UpdateTableFromKind::BeforeSet(from) | UpdateTableFromKind::AfterSet(from))| from);
-            ([table].into_iter().chain(others).cloned().collect(), selection.as_ref())
-        }
-        Statement::Merge(Merge { table, source, on, .. }) => (vec![alone(table), alone(source)], Some(&**on)),
-        Statement::CreateView(_) | Statement::Explain { .. } => return Vec::new(),
-        other => {
-            walk.subqueries(other, &[]);
-            return walk.reads;
-        }
-    };
-    walk.from(&from, filter.map(Condition::conjuncts).unwrap_or_default(), &[]);
-    filter.into_iter().for_each(|filter| walk.subqueries(filter, &[]));
+    walk.statement(statement, &[]);
+    walk.reads.shrink_to_fit();
     walk.reads
 }
 
@@ -71,24 +52,49 @@ struct Walk {
 }
 
 impl Walk {
+    fn statement(&mut self, statement: &Statement, ctes: &[&Cte]) {
+        let alone = |relation: &TableFactor| TableWithJoins { relation: relation.clone(), joins: Vec::new() };
+        let (from, filter): (Vec<TableWithJoins>, _) = match statement {
+            Statement::Delete(Delete { from, using, selection, .. }) => {
+                let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = from;
+                (from.iter().chain(using.iter().flatten()).cloned().collect(), selection.as_ref())
+            }
+            Statement::Update(Update { table, from, selection, .. }) => {
+                let others = from
+                    .iter()
+                    .flat_map(|(UpdateTableFromKind::BeforeSet(from) | UpdateTableFromKind::AfterSet(from))| from);
+                ([table].into_iter().chain(others).cloned().collect(), selection.as_ref())
+            }
+            Statement::Merge(Merge { table, source, on, .. }) => (vec![alone(table), alone(source)], Some(&**on)),
+            Statement::CreateView(_) | Statement::Explain { .. } => return,
+            other => return self.subqueries(other, ctes),
+        };
+        self.from(&from, filter.map(Condition::conjuncts).unwrap_or_default(), ctes);
+        filter.into_iter().for_each(|filter| self.subqueries(filter, ctes));
+    }
+
     /// `pushed` is in terms of the query's result, whose columns are `renamed` in order.
-    fn query(&mut self, query: &Query, mut pushed: Conditions, renamed: &[TableAliasColumnDef], ctes: &[&Cte]) {
+    fn query(&mut self, query: &Query, mut pushed: Conditions, renamed: &[Ident], ctes: &[&Cte]) {
         if query.limit_clause.is_some() || query.fetch.is_some() {
             pushed.clear();
         }
         let ctes: Vec<&Cte> = ctes.iter().copied().chain(query.with.iter().flat_map(|with| &with.cte_tables)).collect();
-        let mut pending = vec![&*query.body];
+        let first_names = if renamed.is_empty() { names_by_position(&query.body) } else { None };
+        let (renamed, mut pending) = (first_names.as_deref().unwrap_or(renamed), vec![&*query.body]);
         while let Some(body) = pending.pop() {
             match body {
                 SetExpr::Select(select) => self.select(select, &pushed, renamed, &ctes),
                 SetExpr::Query(inner) => self.query(inner, pushed.clone(), renamed, &ctes),
                 SetExpr::SetOperation { left, right, .. } => pending.extend([&**right, &**left]),
+                SetExpr::Delete(change) | SetExpr::Update(change) | SetExpr::Merge(change) => {
+                    self.statement(change, &ctes)
+                }
                 other => self.subqueries(other, &ctes),
             }
         }
     }
 
-    fn select(&mut self, select: &Select, pushed: &Conditions, renamed: &[TableAliasColumnDef], ctes: &[&Cte]) {
+    fn select(&mut self, select: &Select, pushed: &Conditions, renamed: &[Ident], ctes: &[&Cte]) {
         let has_window = visit_expressions(&select.projection, |expr| match expr {
             Expr::Function(Function { over: Some(_), .. }) => ControlFlow::Break(()),
             _ => ControlFlow::Continue(()),
@@ -141,14 +147,14 @@ impl Walk {
             }
             TableFactor::Derived { subquery, alias, .. } => {
                 let own = local(&conditions, known_as(relation));
-                self.query(subquery, own, alias.as_ref().map_or(&[], |alias| &alias.columns), ctes);
+                self.query(subquery, own, &alias.as_ref().map(columns_of).unwrap_or_default(), ctes);
             }
             TableFactor::Table { name, args, .. } => {
                 let parts: Vec<&Ident> = name.0.iter().filter_map(ObjectNamePart::as_ident).collect();
                 let own = local(&conditions, known_as(relation));
                 let is_cte = |cte: &&Cte| matches!(parts[..], [only] if is_named(only, &cte.alias.name));
                 match ctes.iter().rposition(is_cte) {
-                    Some(place) => self.query(&ctes[place].query, own, &ctes[place].alias.columns, &ctes[..place]),
+                    Some(place) => self.query(&ctes[place].query, own, &columns_of(&ctes[place].alias), &ctes[..place]),
                     None => {
                         let table = table_name(&parts, args.as_ref());
                         self.reads.push(Read { table: Some(table), condition: Condition::written(own) });
@@ -179,6 +185,36 @@ impl Walk {
             }
         }
         let _ = node.visit(&mut Outermost(0, |query: &Query| self.query(query, Vec::new(), &[], ctes)));
+    }
+}
+
+fn columns_of(alias: &TableAlias) -> Vec<Ident> {
+    alias.columns.iter().map(|column| column.name.clone()).collect()
+}
+
+/// The names that a union's first branch gives to the columns of every branch, where they can be told.
+fn names_by_position(union: &SetExpr) -> Option<Vec<Ident>> {
+    use SetQuantifier::{AllByName, ByName, DistinctByName};
+    let mut first = union;
+    let select = loop {
+        first = match first {
+            SetExpr::SetOperation { set_quantifier: ByName | AllByName | DistinctByName, .. } => return None,
+            SetExpr::SetOperation { left, .. } => left,
+            SetExpr::Query(inner) => &inner.body,
+            SetExpr::Select(select) => break select,
+            _ => return None,
+        };
+    };
+    let name = |item| Some(listed(item)?.1.cloned().unwrap_or_else(|| Ident::new("")));
+    select.projection.iter().map(name).collect()
+}
+
+/// A column of a SELECT's result, and its name if it has one. `None` for a wildcard.
+fn listed(item: &SelectItem) -> Option<(&Expr, Option<&Ident>)> {
+    match item {
+        SelectItem::ExprWithAlias { expr, alias } => Some((expr, Some(alias))),
+        SelectItem::UnnamedExpr(expr) => Some((expr, name_of(expr).and_then(<[Ident]>::last))),
+        _ => None,
     }
 }
 
@@ -245,18 +281,14 @@ fn local(conditions: &Conditions, relation: Option<&Ident>) -> Conditions {
 }
 
 /// What a column of a SELECT's result is computed from.
-fn source_of(select: &Select, renamed: &[TableAliasColumnDef], name: &[Ident]) -> Option<Expr> {
+fn source_of(select: &Select, renamed: &[Ident], name: &[Ident]) -> Option<Expr> {
     let with_members = |expr: &Expr| match name_of(expr) {
         Some(path) => Some(named(&[path, &name[1..]].concat())),
         None => (name.len() == 1).then(|| Expr::Nested(Box::new(expr.clone()))),
     };
-    let listed = select.projection.iter().enumerate().find_map(|(place, item)| {
-        let (expr, own_name) = match item {
-            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias)),
-            SelectItem::UnnamedExpr(expr) => (expr, name_of(expr).and_then(<[Ident]>::last)),
-            _ => return None,
-        };
-        is_named(renamed.get(place).map(|column| &column.name).or(own_name)?, &name[0]).then(|| with_members(expr))
+    let by_name = select.projection.iter().enumerate().find_map(|(place, item)| {
+        let (expr, own_name) = listed(item)?;
+        is_named(renamed.get(place).or(own_name)?, &name[0]).then(|| with_members(expr))
     });
     let by_wildcard = || {
         let mut wildcards = select.projection.iter().filter_map(|item| match item {
@@ -269,7 +301,7 @@ fn source_of(select: &Select, renamed: &[TableAliasColumnDef], name: &[Ident]) -
         let only = wildcards.next()?.filter(|_| wildcards.next().is_none());
         Some(named(&[only.as_slice(), name].concat()))
     };
-    listed.unwrap_or_else(by_wildcard)
+    by_name.unwrap_or_else(by_wildcard)
 }
 
 /// A table may be named by its path: as ``delta.`path` ``, as `'path'`, or as `delta_scan('path')`.

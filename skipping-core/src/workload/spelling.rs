@@ -84,13 +84,32 @@ fn operator_of(test: &Expr) -> Option<Operator> {
     }
 }
 
-/// Settles which words are columns. `user` is one, though the parser sees a function; `@id`, and the `day` of
-/// `dateadd(day, …)`, are not. `"click"` is a column in most dialects and a string in Spark's: beside a column
+/// From Snowflake's `date_trunc(month, ts)` and BigQuery's `timestamp_trunc(ts, MONTH)` to `date_trunc('month', ts)`.
+fn with_unit_first(function: &mut Function) {
+    let is_unit = |expr: &Expr| matches!(expr, Expr::Identifier(name) if Unit::parse(&name.to_string()).is_some());
+    let [first, second] = &mut arguments(function).collect::<Vec<_>>()[..] else { return };
+    // Of two units, `day` is the one that columns are named after.
+    let is_second = is_unit(second) && (!is_unit(first) || first.to_string().eq_ignore_ascii_case("day"));
+    if is_second && !matches!(first, Expr::Value(_)) {
+        std::mem::swap(*first, *second);
+    }
+    if is_unit(first) {
+        **first = Expr::value(Value::SingleQuotedString(first.to_string()));
+        function.name = Ident::new("date_trunc").into();
+    }
+}
+
+/// Settles which words are columns. `user` is one, though the parser sees a function; `@id`, a subquery, and
+/// the `day` of `dateadd(day, …)` are not. `"click"` is a column in most dialects and a string in Spark's: beside a column
 /// that is not quoted that way it is taken for a string.
 pub(super) fn normalised(mut test: Expr) -> Expr {
     let unknown = || Expr::value(Value::Placeholder("?".into()));
     each_part(&mut test, |expr| match expr {
         Expr::Identifier(name) if name.value.starts_with('@') && name.quote_style.is_none() => *expr = unknown(),
+        Expr::Subquery(_) => *expr = unknown(),
+        Expr::Function(function) if function.name.to_string().to_lowercase().ends_with("_trunc") => {
+            with_unit_first(function)
+        }
         Expr::Function(Function { name, args: FunctionArguments::None, .. }) => {
             *expr = Expr::Identifier(Ident::new(name.to_string()))
         }

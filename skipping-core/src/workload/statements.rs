@@ -30,19 +30,54 @@ const JOINING_WORDS: &[Keyword] = {
     ]
 };
 
+/// Tokens take many times the room of their text, so a history without `;` is read this much at a time.
+const MAX_PIECE_BYTES: usize = 1 << 20;
+
 type Attempt = fn(&mut Parser) -> Option<Vec<Read>>;
 
 pub(super) fn parse(text: &str) -> Vec<Statement> {
-    let (mut statements, mut first_line) = (Vec::new(), 1);
-    for piece in pieces(text) {
+    let mut statements = Vec::new();
+    for (piece, line) in numbered(pieces(text).into_iter().flat_map(|piece| blocks(piece, MAX_PIECE_BYTES)), 1) {
         // Text that cannot be cut into tokens may be many statements, of which one has a stray quote.
-        statements.extend(in_best_dialect(piece, first_line).unwrap_or_else(|| {
-            let alone = |(text, line)| in_best_dialect(text, line).unwrap_or(vec![Statement { line, reads: None }]);
-            piece.lines().zip(first_line..).flat_map(alone).collect()
+        statements.extend(in_best_dialect(piece, line).unwrap_or_else(|| {
+            let alone = |(text, line): (&str, u64)| {
+                let blank_lines = text.lines().take_while(|own| own.trim().is_empty()).count() as u64;
+                in_best_dialect(text, line).unwrap_or(vec![Statement { line: line + blank_lines, reads: None }])
+            };
+            numbered(blocks(piece, 0).into_iter(), line).flat_map(alone).collect()
         }));
-        first_line += piece.matches('\n').count() as u64;
     }
     statements
+}
+
+/// Consecutive texts, each with the line on which it begins.
+fn numbered<'a>(texts: impl Iterator<Item = &'a str>, first_line: u64) -> impl Iterator<Item = (&'a str, u64)> {
+    texts
+        .scan(first_line, |line, text| Some((text, std::mem::replace(line, *line + text.matches('\n').count() as u64))))
+}
+
+/// Cuts after each `bytes`, at a line that is not indented and does not carry on the one before. So a query's
+/// WHERE never becomes a bare predicate, which would count for every table with such columns.
+fn blocks(text: &str, bytes: usize) -> Vec<&str> {
+    let is_joining = |word: Option<&str>| matches!(Token::make_keyword(word.unwrap_or("")), Token::Word(word) if JOINING_WORDS.contains(&word.keyword));
+    let (mut blocks, mut start, mut place, mut before) = (Vec::new(), 0, 0, "");
+    for line in text.split_inclusive('\n') {
+        let is_apart = |c: char| !c.is_alphanumeric() && c != '_';
+        let is_blank = line.trim().is_empty() || line.trim_start().starts_with("--");
+        let carries_on = || {
+            is_blank
+                || line.starts_with([' ', '\t', ',', ')'])
+                || before.ends_with([',', '('])
+                || is_joining(line.split(is_apart).next())
+                || is_joining(before.rsplit(is_apart).next())
+        };
+        if place - start > bytes && !carries_on() {
+            blocks.push(&text[std::mem::replace(&mut start, place)..place]);
+        }
+        (place, before) = (place + line.len(), if is_blank { before } else { line.trim_end() });
+    }
+    blocks.push(&text[start..]);
+    blocks
 }
 
 /// Cuts at each `;` outside quotes and comments. One that ends a line cuts inside quotes too, so that a
@@ -87,6 +122,7 @@ fn in_dialect(dialect: &dyn Dialect, text: &str, first_line: u64) -> Option<Vec<
     let mut tokens = Tokenizer::new(dialect, text).tokenize_with_location().ok()?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     check_size(&tokens).ok()?;
+    let tokens = without_merge_stars(tokens);
     let count = tokens.len();
     let mut parser = Parser::new(dialect).with_tokens_with_locations(tokens);
     let is_border = |parser: &Parser, place: usize| {
@@ -114,6 +150,28 @@ fn in_dialect(dialect: &dyn Dialect, text: &str, first_line: u64) -> Option<Vec<
         statements.push(Statement { line: first_line + parser.token_at(start).span.start.line - 1, reads });
     }
     Some(statements)
+}
+
+/// The parser lacks Spark's `UPDATE SET *` and `INSERT *`. What a MERGE writes is of no account here, so each
+/// star becomes something that it does take.
+fn without_merge_stars(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut plain: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    for token in tokens {
+        let after = |keyword| matches!(plain.last().map(|last| &last.token), Some(Token::Word(word)) if word.keyword == keyword);
+        let name = || Token::make_word("x", None);
+        let stand_ins = match token.token {
+            Token::Mul if after(Keyword::SET) => vec![name(), Token::Eq, name()],
+            Token::Mul if after(Keyword::INSERT) => {
+                vec![Token::make_keyword("VALUES"), Token::LParen, name(), Token::RParen]
+            }
+            _ => {
+                plain.push(token);
+                continue;
+            }
+        };
+        plain.extend(stand_ins.into_iter().map(|stand_in| TokenWithSpan::new(stand_in, token.span)));
+    }
+    plain
 }
 
 fn begins_anew(before: &TokenWithSpan, token: &TokenWithSpan) -> bool {

@@ -68,6 +68,15 @@ fn filters_reach_the_table_that_they_apply_to() {
         ("CREATE TABLE u AS SELECT * FROM t WHERE a = 1", &["a = 1"]),
         ("DELETE FROM t WHERE a = 1; UPDATE t SET b = 1 WHERE a = 2", &["a = 1", "a = 2"]),
         ("MERGE INTO t USING u ON t.a = u.id AND t.b = 4 WHEN MATCHED THEN DELETE", &["b = 4"]),
+        ("MERGE INTO t USING u ON t.b = 4 WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *", &["b = 4"]),
+        ("WITH s AS (SELECT 1 id) DELETE FROM t WHERE b > 5", &["b > 5"]),
+        ("WITH s AS (SELECT * FROM t WHERE a = 1) MERGE INTO u USING s ON x = y WHEN MATCHED THEN DELETE", &["a = 1"]),
+        ("SELECT * FROM u JOIN v ON u.id = v.id JOIN t ON t.a = v.id WHERE u.id = 1", &["a = 1"]),
+        ("SELECT * FROM (SELECT a, b FROM u UNION ALL SELECT b, a FROM t) s WHERE a = 1", &["b = 1"]),
+        ("SELECT * FROM (SELECT a, b FROM u UNION ALL BY NAME SELECT b, a FROM t) s WHERE a = 1", &["a = 1"]),
+        ("date_trunc(day, MONTH) = '2024-05-01'", &["date_trunc'MONTH', day = '2024-05-01'"]),
+        ("date_trunc(month, day) = '2024-05-01'", &["date_trunc'month', day = '2024-05-01'"]),
+        ("date_trunc('month', day) = '2024-05-01'", &["date_trunc'month', day = '2024-05-01'"]),
     ] {
         assert_eq!(filters(query), expected, "{query}");
     }
@@ -126,6 +135,24 @@ fn a_statement_that_does_not_parse_spoils_no_other() {
 }
 
 #[test]
+fn another_tables_where_is_no_bare_predicate() {
+    let query = "SELECT x\nFROM other\n-- why\nWHERE a = 1\nAND b = 2";
+    for (text, statements) in [(format!("{query}\nAND z = 'cut sh"), 1), ([query; 25_000].join("\n"), 25_000)] {
+        let workload = Workload::parse(&text).unwrap();
+        let mut reads = workload.0.iter().flat_map(|statement| statement.reads.iter().flatten());
+        assert!(workload.0.len() == statements && reads.all(|read| read.table.is_some()));
+    }
+}
+
+#[test]
+fn a_sample_of_the_reads_has_every_column() {
+    let workload = Workload::parse(&format!("{}b = 1", "a = 1;".repeat(20 * MAX_READS))).unwrap();
+    let reads: Vec<_> = workload.0.iter().flat_map(|statement| statement.reads.iter().flatten()).collect();
+    let weights: Vec<_> = chosen(&reads).iter().map(|(_, weight)| *weight).collect();
+    assert_eq!(weights, [vec![20.0; MAX_READS], vec![1.0]].concat());
+}
+
+#[test]
 fn nested_ctes_cannot_multiply_without_end() {
     let ctes = (1..60).map(|n| format!(", c{n} AS (SELECT x.a + x.a AS a FROM c{0} x, c{0} y)", n - 1));
     let reads =
@@ -155,6 +182,8 @@ fn a_constant_that_cannot_be_read_counts_as_a_parameter() {
         ("a = ANY($1)", Operator::Equal { values: 4 }),
         ("day = '{{ ds }}'", Operator::Equal { values: 1 }),
         ("date(day) = ?", Operator::Range),
+        ("day >= (SELECT max(day) FROM u)", Operator::Range),
+        ("day >= localtimestamp - INTERVAL '7' DAY", Operator::Range),
         ("day >= dateadd(day, -7, current_timestamp())", Operator::Range),
     ] {
         let (schema, workload) = (schema(), Workload::parse(predicate).unwrap());

@@ -1,11 +1,12 @@
 //! The queries to advise for, with constants from the sample wherever theirs are not known.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::extents::Extents;
 use super::replay::Replay;
 use super::sample::Sampled;
 use super::{AdviseOptions, Evidence};
@@ -13,7 +14,7 @@ use crate::ops::optimize::Group;
 use crate::predicate::{Operator, Test, Use};
 use crate::workers::Workers;
 use crate::workload::{Query, record};
-use crate::{ColumnId, Filter, Result, TableInfo, Type, WorkloadSummary};
+use crate::{ColumnId, DataFile, Filter, Result, TableInfo, Type, WorkloadSummary};
 
 /// How many queries are replayed. A workload with more is sampled.
 const REPLAYED: usize = 256;
@@ -84,8 +85,11 @@ impl Demand {
     }
 
     /// The queries to replay, and their weights.
-    pub(super) fn filters(&self, table: &TableInfo, sampled: &[Sampled]) -> Vec<(Filter, f64)> {
+    pub(super) fn filters(&self, table: &TableInfo, files: &[DataFile], sampled: &[Sampled]) -> Vec<(Filter, f64)> {
         let random = &mut StdRng::seed_from_u64(0);
+        let blank: BTreeSet<ColumnId> =
+            self.queries.iter().flat_map(|query| &query.blanks).map(|own| own.column).collect();
+        let extents = blank.into_iter().map(|column| (column, Extents::new(table, files, column))).collect();
         let is_plausible = |blank: &Use| {
             let is_lookup = |group: &Sampled| {
                 group.distinct(blank.column) >= LOOKUP_MIN_VALUES && group.mean_length(blank.column) <= LOOKUP_MAX_BYTES
@@ -94,7 +98,7 @@ impl Demand {
         };
         let plausible = self.replayed().into_iter().filter(|(query, _)| query.blanks.iter().all(is_plausible));
         let filled = plausible.map(|(query, weight)| {
-            let tests = sampled.choose(random).map(|group| fill(query, group, random));
+            let tests = sampled.choose(random).map(|group| fill(query, group, sampled, &extents, random));
             (Filter::of_tests(&table.schema, query.filter.as_ref(), tests.unwrap_or_default()), weight)
         });
         filled.collect()
@@ -115,17 +119,26 @@ impl Demand {
 }
 
 /// Constants around one sampled row. The ranges share the selectivity that the other tests leave.
-fn fill(query: &Query, group: &Sampled, random: &mut StdRng) -> Vec<(ColumnId, Test)> {
+fn fill(
+    query: &Query,
+    group: &Sampled,
+    all: &[Sampled],
+    extents: &BTreeMap<ColumnId, Extents>,
+    random: &mut StdRng,
+) -> Vec<(ColumnId, Test)> {
     let (row, mut tests, mut passing) = (random.random_range(0..group.len()), Vec::new(), 1.0);
+    // The share of the table in which the group's values of a column occur.
+    let reach = |column| group.around(column, 0, 1.0, 0.0).map_or(1.0, |own| extents[&column].share(&own));
     for &Use { column, operator } in &query.blanks {
         match operator {
             Operator::Equal { values } => {
                 let point = |place| {
-                    let own = if place == 0 { row } else { random.random_range(0..group.len()) };
-                    group.around(column, own, 0.0, random.random())
+                    let other = all.choose(random).map(|other| (other, random.random_range(0..other.len())));
+                    let (group, row) = other.filter(|_| place > 0).unwrap_or((group, row));
+                    group.around(column, row, 0.0, random.random())
                 };
                 let points: Vec<_> = (0..values.min(MAX_LOOKUP_VALUES)).filter_map(point).collect();
-                passing *= group.frequency(column) * points.len().max(1) as f64;
+                passing *= reach(column) * group.frequency(column) * points.len().max(1) as f64;
                 tests.extend((!points.is_empty()).then_some((column, Test::Within(points))));
             }
             Operator::IsNull => tests.push((column, Test::Null)),
@@ -136,8 +149,11 @@ fn fill(query: &Query, group: &Sampled, random: &mut StdRng) -> Vec<(ColumnId, T
     let ranged = || query.blanks.iter().filter(|blank| blank.operator == Operator::Range);
     let width =
         query.selectivity.map_or(RANGE_SELECTIVITY, |all| (all / passing).min(1.0).powf(1.0 / ranged().count() as f64));
-    tests.extend(ranged().filter_map(|blank| {
-        Some((blank.column, Test::Within(vec![group.around(blank.column, row, width, random.random())?])))
+    tests.extend(ranged().filter_map(|&Use { column, .. }| {
+        let (within_group, along) = (width / reach(column), random.random());
+        let own = group.around(column, row, within_group.min(1.0), along)?;
+        let range = if within_group > 1.0 { extents[&column].around(&own[0], width, along)? } else { own };
+        Some((column, Test::Within(vec![range])))
     }));
     tests
 }

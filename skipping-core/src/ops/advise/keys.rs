@@ -5,19 +5,10 @@ use crate::backend::Backend;
 use crate::ops::listing::bytes_of;
 use crate::ops::optimize::Order;
 use crate::parquet_io::{Cube, Sizing};
-use crate::properties::tuning::ADOPTED;
-use crate::properties::{DEFAULT_TARGET_FILE_SIZE, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, lookup};
+use crate::properties::tuning::{ADOPTED, AUTO, RELEASED_OPTIMIZE, RELEASED_SORT_ORDER, suitable_file_size};
+use crate::properties::{ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, lookup};
 use crate::workers::Workers;
-use crate::{ColumnId, DataFile, Properties, Result, TableInfo};
-
-/// A table in a few large files has nothing to skip, so a size is chosen that gives about this many.
-const FILES_WANTED: u64 = 64;
-
-/// But no file gets smaller than this, unless the table's are already.
-const MIN_FILE_SIZE: u64 = 16 << 20;
-
-/// A chosen size holds until the table calls for one this many times as large.
-const OUTGROWN: u64 = 8;
+use crate::{ColumnId, DataFile, HistoryEntry, Properties, Result, TableInfo};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
@@ -37,15 +28,19 @@ pub(super) struct Held {
 }
 
 impl Held {
+    /// `last` is from [`last_optimize_by_hand`].
     pub(super) fn find(
-        table: &dyn Backend,
-        workers: &Workers,
+        info: &TableInfo,
+        last: Option<&HistoryEntry>,
         files: &[DataFile],
         size: Option<u64>,
     ) -> Result<Option<Self>> {
-        let (info, own) = (table.info(), table.info().own_keys());
-        let is_users = !info.clustering.is_empty() || info.is_users(ZORDER_BY);
-        let by_hand = if is_users { None } else { last_keys_by_hand(table, workers)? };
+        let (own, is_users) = (info.own_keys(), !info.clustering.is_empty() || info.is_users(ZORDER_BY));
+        let stands =
+            |last: &&HistoryEntry| !is_users && !info.is_released(RELEASED_OPTIMIZE, &last.version.to_string());
+        let can_be_key = |&key: &ColumnId| info.selection.has_bounds(key) && !info.is_partition_column(key);
+        let key = |name: &String| info.schema.find_named(name).ok().filter(can_be_key);
+        let by_hand = last.filter(stands).and_then(|last| last.zorder_by.iter().map(key).collect());
         let (keys, owner) = match by_hand {
             Some(keys) => (keys, Owner::LastOptimize),
             None if own.is_empty() => return Ok(None),
@@ -72,33 +67,60 @@ impl Held {
     }
 }
 
-/// The keys of the last clustering, unless that was routine upkeep.
-fn last_keys_by_hand(table: &dyn Backend, workers: &Workers) -> Result<Option<Vec<ColumnId>>> {
-    let (info, history) = (table.info(), workers.wait(table.history())?);
-    let last = history.iter().find(|entry| !entry.zorder_by.is_empty()).filter(|entry| !entry.automatic);
-    let can_be_key = |&key: &ColumnId| info.selection.has_bounds(key) && !info.is_partition_column(key);
-    Ok(last.and_then(|last| {
-        last.zorder_by.iter().map(|name| info.schema.find_named(name).ok().filter(can_be_key)).collect()
-    }))
+/// The last clustering, unless that was routine upkeep.
+pub(super) fn last_optimize_by_hand(table: &dyn Backend, workers: &Workers) -> Result<Option<HistoryEntry>> {
+    let last = workers.wait(table.history())?.into_iter().find(|entry| !entry.zorder_by.is_empty());
+    Ok(last.filter(|entry| !entry.automatic))
 }
 
-/// The size that is asked for, or set, or else one that suits the table.
+/// Why keys that a user chose cannot be clustered by, once the table has the statistics of `widened`.
+pub(super) fn obstacle(widened: &TableInfo, held: Option<&Held>) -> Option<String> {
+    let Some(held) = held else {
+        return widened.listed_keys().err().filter(|_| !widened.has_automatic_keys()).map(|error| error.to_string());
+    };
+    let lacking: Vec<_> = held.order.keys.iter().copied().filter(|&key| !widened.selection.has_bounds(key)).collect();
+    let key = &widened.schema[*lacking.first().filter(|_| widened.clustering.is_empty())?];
+    Some(format!("the key {key} has no statistics; run {}", widened.statement_to_select(&lacking)))
+}
+
+/// What to record along with `keys`, so that later runs know whose they are after the history has moved on.
+pub(super) fn marks(
+    table: &TableInfo,
+    keys: &[ColumnId],
+    held: Option<&Held>,
+    last: Option<&HistoryEntry>,
+) -> Properties {
+    let marks = match held.filter(|held| held.order.keys == keys).map(|held| held.owner) {
+        Some(Owner::LastOptimize) if !table.is_chosen(ADOPTED) || keys != table.own_keys() => {
+            let list = lookup(&table.properties, ZORDER_BY).filter(|_| keys == table.own_keys());
+            vec![(ADOPTED, list.map_or_else(|| key_list(table, keys), str::to_owned))]
+        }
+        None if !keys.is_empty() => {
+            let optimize = last.map(|last| (RELEASED_OPTIMIZE, last.version.to_string()));
+            let sort_order = (!table.sorted_by.is_empty()).then(|| (RELEASED_SORT_ORDER, table.sort_order_names()));
+            optimize.into_iter().chain(sort_order).collect()
+        }
+        _ => Vec::new(),
+    };
+    marks.into_iter().map(|(entry, value)| (entry.to_owned(), value)).collect()
+}
+
+/// The size that is asked for, or set, or else one that suits the table. An empty table suits none yet.
 pub(super) fn sizing(table: &TableInfo, files: &[DataFile], asked: Option<u64>) -> Result<Sizing> {
-    let mean = bytes_of(files) / files.len().max(1) as u64;
-    let suitable = (bytes_of(files) / FILES_WANTED).clamp(mean.min(MIN_FILE_SIZE), DEFAULT_TARGET_FILE_SIZE);
-    let suitable = 1 << suitable.max(1 << 16).ilog2();
-    let own = table.own_file_size().filter(|&size| table.is_users(ZORDER_FILE_SIZE) || suitable < OUTGROWN * size);
-    let has_target = lookup(&table.properties, table.format.target_size_key).is_some();
-    Sizing::new(table, asked.or(own).or((!has_target).then_some(suitable)), None)
+    let suitable = suitable_file_size(bytes_of(files), bytes_of(files) / files.len().max(1) as u64);
+    let own = table.own_file_size().filter(|_| !table.has_outgrown_file_size(suitable));
+    let is_free = lookup(&table.properties, table.format.target_size_key).is_none() && !files.is_empty();
+    Sizing::new(table, asked.or(own).or(is_free.then_some(suitable)), None)
+}
+
+fn key_list(table: &TableInfo, keys: &[ColumnId]) -> String {
+    let quoted = |name: String| if name.eq_ignore_ascii_case(AUTO) { format!("`{name}`") } else { name };
+    names(table, keys).into_iter().map(quoted).collect::<Vec<_>>().join(", ")
 }
 
 /// The properties under which a plain OPTIMIZE, or a large write, follows an order.
 pub(super) fn properties(table: &TableInfo, order: &Order) -> Properties {
     let weights: Vec<String> = order.weights.iter().map(u32::to_string).collect();
-    let keys: Vec<String> = names(table, &order.keys)
-        .into_iter()
-        .map(|name| if name.eq_ignore_ascii_case("auto") { format!("`{name}`") } else { name })
-        .collect();
     let has_new_keys = order.keys != table.own_keys();
     let has_new_weights = match has_new_keys {
         true => order.weights.iter().any(|&weight| weight > 1) || lookup(&table.properties, ZORDER_WEIGHTS).is_some(),
@@ -106,7 +128,7 @@ pub(super) fn properties(table: &TableInfo, order: &Order) -> Properties {
     };
     let has_new_size = order.sizing.target_bytes != table.own_file_size().unwrap_or(table.target_file_size());
     let all = [
-        (has_new_keys, ZORDER_BY, keys.join(", ")),
+        (has_new_keys, ZORDER_BY, key_list(table, &order.keys)),
         (has_new_weights, ZORDER_WEIGHTS, weights.join(", ")),
         (has_new_size, ZORDER_FILE_SIZE, order.sizing.target_bytes.to_string()),
     ];

@@ -5,6 +5,7 @@
 //! sampled rows, which the real split tree lays out.
 
 mod demand;
+mod extents;
 mod keys;
 mod replay;
 mod sample;
@@ -19,7 +20,6 @@ use serde::Serialize;
 use super::listing::{bytes_of, each_file, sort_oldest_first};
 use super::optimize::{Group, Order, Plan};
 use crate::backend::{Backend, FileRequest};
-use crate::properties::tuning::ADOPTED;
 use crate::properties::{ZORDER_BY, lookup};
 use crate::sql::quote;
 use crate::workers::Workers;
@@ -108,8 +108,8 @@ pub struct TradeOff {
 pub(super) struct Decision {
     pub(super) advice: Advice,
     pub(super) properties: Properties,
-    /// Whether its keys are those of a user's OPTIMIZE, which the next one would hide.
-    pub(super) adopts_keys: bool,
+    /// What to record about whose its keys are.
+    pub(super) marks: Properties,
     /// What one run would rewrite of the advice's bytes.
     pub(super) bytes_within_limit: u64,
 }
@@ -131,7 +131,9 @@ pub(super) fn decide(
     let demand = Demand::gather(info, workers, options, !unattended)?;
     let mut stats = statistics::Wanted::new(info, unattended, demand.columns.iter().copied().chain(info.own_keys()));
     let mut files = list(table, workers, &demand, &mut stats)?;
-    let held = Held::find(table, workers, &files, options.target_file_size)?;
+    stats.keep_others();
+    let last_optimize = keys::last_optimize_by_hand(table, workers)?;
+    let held = Held::find(info, last_optimize.as_ref(), &files, options.target_file_size)?;
     let fresh =
         Order { keys: Vec::new(), weights: Vec::new(), sizing: keys::sizing(info, &files, options.target_file_size)? };
 
@@ -147,13 +149,16 @@ pub(super) fn decide(
         sampled = draw(&stats)?;
     }
     let widened = stats.applied();
-    let replay = Replay::new(&widened, demand.filters(info, &sampled));
+    let replay = Replay::new(&widened, demand.filters(info, &files, &sampled));
     let now = Replay { table: info, ..replay.clone() }.mean_bytes(&files);
     files.iter_mut().for_each(|file| file.stats.retain(|id, _| !stats.lengthened().contains(id)));
     let unclustered = replay.with_statistics(&files, &sampled);
 
-    let has_sort_order = held.is_none() && !info.sorted_by.is_empty() && !info.asks_for_any_keys();
-    let is_free = !has_sort_order && held.as_ref().is_none_or(|held| held.owner == Owner::Maintain);
+    let (has_sort_order, obstacle) =
+        (held.is_none() && info.keeps_sort_order(), keys::obstacle(&widened, held.as_ref()));
+    let held = held.filter(|_| obstacle.is_none());
+    let is_free =
+        !has_sort_order && obstacle.is_none() && held.as_ref().is_none_or(|held| held.owner == Owner::Maintain);
     let may_choose =
         info.clustering.is_empty() && (is_free || !unattended) && (held.is_none() || demand.evidence != Evidence::Data);
     let can_be_key =
@@ -162,9 +167,10 @@ pub(super) fn decide(
     let ranking =
         search.run(&demand.columns.iter().copied().filter(can_be_key).collect::<Vec<_>>(), &demand, &fresh)?;
     let scales = Scales { table, files: &files, columns: &columns, demand: &demand, search, unclustered };
-    let (outcome, reason) = match has_sort_order && unattended {
-        true => (None, "the table has a sort order of its own"),
-        false => scales.weigh(ranking.best.as_ref(), held.as_ref())?,
+    let (outcome, reason) = match unattended {
+        true if obstacle.is_some() => (None, "the table's own keys cannot be followed"),
+        true if has_sort_order => (None, "the table has a sort order of its own"),
+        _ => scales.weigh(ranking.best.as_ref(), held.as_ref())?,
     };
 
     let order = outcome.as_ref().map(|outcome| &outcome.order);
@@ -182,6 +188,7 @@ pub(super) fn decide(
         within_limit.transpose()?.map_or(bytes_to_rewrite, |plan| plan.groups.iter().map(Group::bytes).sum());
 
     let mut notes = stats.notes();
+    notes.extend(obstacle.map(|obstacle| format!("maintain does not cluster: {obstacle}")));
     let keeps_held = held.as_ref().is_some_and(|held| held.order.keys == keys);
     if !is_free && !keeps_held && !keys.is_empty() {
         notes.push(format!(
@@ -209,11 +216,8 @@ pub(super) fn decide(
         notes,
     };
     advice.statements = statements(info, &properties, &advice);
-    let adopts_keys = keeps_held
-        && !info.is_chosen(ADOPTED)
-        && bytes_to_rewrite > 0
-        && held.is_some_and(|held| held.owner == Owner::LastOptimize);
-    Ok(Decision { advice, properties, adopts_keys, bytes_within_limit })
+    let marks = keys::marks(info, keys, held.as_ref(), last_optimize.as_ref());
+    Ok(Decision { advice, properties, marks, bytes_within_limit })
 }
 
 /// The table's files, oldest first, with the statistics that the queries can use.

@@ -27,7 +27,8 @@ const MAX_COLUMNS: usize = 32;
 /// A simulated file has at least this many sampled rows, even if that makes it larger than a real one.
 const MIN_FILE_ROWS: u64 = 16;
 
-const PREFIX_LENGTHS: [usize; 4] = [32, 64, 128, 256];
+pub(super) const MAX_PREFIX_LENGTH: usize = 256;
+const PREFIX_LENGTHS: [usize; 4] = [32, 64, 128, MAX_PREFIX_LENGTH];
 
 const NULL: u32 = u32::MAX;
 const NAN: u32 = u32::MAX - 1;

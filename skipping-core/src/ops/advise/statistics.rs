@@ -3,31 +3,31 @@
 use std::collections::BTreeSet;
 
 use super::names;
-use super::sample::Sampled;
+use super::sample::{MAX_PREFIX_LENGTH, Sampled};
 use crate::properties::{BLOOM_FILTER_COLUMNS, Reason, is_listable, listed_leaves, lookup};
-use crate::{ColumnId, DataFile, Detail, Properties, TableInfo};
+use crate::{ColumnId, ColumnStats, DataFile, Detail, Properties, TableInfo, Value};
 
 pub(super) struct Wanted<'a> {
     table: &'a TableInfo,
     unattended: bool,
     added: BTreeSet<ColumnId>,
     /// Filtered columns that a user's setting keeps from having statistics.
-    barred: Vec<ColumnId>,
+    barred: BTreeSet<ColumnId>,
     /// A longer prefix for string bounds, and the columns that need it.
     prefix: Option<(usize, Vec<ColumnId>)>,
     /// The files that lack statistics of a selected or filtered column.
     incomplete: u64,
+    /// The columns that some file has bounds for.
+    bounded: BTreeSet<ColumnId>,
+    /// The length of the longest stored bound that would say nothing if it were cut as ours are.
+    longest: Option<usize>,
 }
 
 impl<'a> Wanted<'a> {
     pub(super) fn new(table: &'a TableInfo, unattended: bool, filtered: impl Iterator<Item = ColumnId>) -> Self {
-        let mut wanted =
-            Self { table, unattended, added: BTreeSet::new(), barred: Vec::new(), prefix: None, incomplete: 0 };
-        (wanted.added, wanted.barred) = {
-            let (added, barred): (Vec<_>, _) =
-                filtered.filter(|&id| wanted.lacks(id)).partition(|&id| wanted.may_add(id));
-            (added.into_iter().collect(), barred)
-        };
+        let [added, barred, bounded] = Default::default();
+        let mut wanted = Self { table, unattended, added, barred, prefix: None, incomplete: 0, bounded, longest: None };
+        (wanted.added, wanted.barred) = filtered.filter(|&id| wanted.lacks(id)).partition(|&id| wanted.may_add(id));
         wanted
     }
 
@@ -43,8 +43,15 @@ impl<'a> Wanted<'a> {
         lookup(&self.table.properties, &self.table.format.stats_columns_key()).is_some()
     }
 
+    /// Whether a user has a setting for this column alone.
     fn is_overridden(&self, column: ColumnId) -> bool {
-        self.table.selection.choices().get(&column).is_none_or(|choice| matches!(choice.reason, Reason::Override(_)))
+        let is_users = |reason: &Reason| matches!(reason, Reason::Override(key) if !self.table.is_chosen(key));
+        self.table.selection.choices().get(&column).is_none_or(|choice| is_users(&choice.reason))
+    }
+
+    /// The format's property that selects this column alone.
+    fn own_key(&self, column: ColumnId) -> Option<String> {
+        Some(format!("{}{}", self.table.format.column_stats_prefix?, self.table.schema[column].path.join(".")))
     }
 
     fn may_add(&self, column: ColumnId) -> bool {
@@ -60,13 +67,38 @@ impl<'a> Wanted<'a> {
         };
         let added = self.added.iter().map(|&id| (id, Detail::Bounds { prefix: None }));
         self.incomplete += u64::from(!self.table.selection.collected().chain(added).all(has));
+        for (&id, stats) in &file.stats {
+            self.bounded.extend(stats.min.is_some().then_some(id));
+            self.longest = self.longest.max(self.length_at_risk(id, stats));
+        }
     }
 
-    /// Lengthens string bounds where they are too short to tell files apart, and says whether it did.
+    fn length_at_risk(&self, column: ColumnId, stats: &ColumnStats) -> Option<usize> {
+        let (Some(min @ Value::Text(text)), Some(max)) = (&stats.min, &stats.max) else { return None };
+        let ours = match self.table.selection.detail(column) {
+            Some(Detail::Bounds { prefix }) => prefix?,
+            // Only a format with one length for all columns cuts the bounds of those that are not selected.
+            _ => self.table.format.column_stats_prefix.is_none().then(|| self.prefix_length())?,
+        };
+        let length = text.chars().take(MAX_PREFIX_LENGTH).count();
+        (length > ours && min.prefix(ours) == max.prefix(ours) && !self.is_overridden(column)).then_some(length)
+    }
+
+    /// Other writers may count the leading columns in another way. A new list must not stop what they collect.
+    pub(super) fn keep_others(&mut self) {
+        if !self.added.is_empty() && !self.has_list() && self.table.format.column_stats_prefix.is_none() {
+            let is_kept = |&id: &ColumnId| self.lacks(id) && is_listable(self.table, &self.table.schema[id]);
+            self.added.extend(self.bounded.iter().copied().filter(is_kept).collect::<Vec<_>>());
+        }
+    }
+
+    /// Lengthens string bounds where they are too short to tell files apart, or would be once they replace
+    /// another writer's. Says whether it did.
     pub(super) fn lengthen_prefix(&mut self, sampled: &[Sampled], columns: &[ColumnId]) -> bool {
         let needs = |&id: &ColumnId| Some((id, sampled.iter().filter_map(|group| group.prefix_needed(id)).max()?));
-        let (short, lengths): (Vec<_>, Vec<_>) =
+        let (short, mut lengths): (Vec<_>, Vec<_>) =
             columns.iter().filter_map(needs).filter(|(id, _)| !self.is_overridden(*id)).unzip();
+        lengths.extend(self.longest.map(usize::next_power_of_two));
         let may_change = !self.unattended || !self.table.is_users(&self.table.format.prefix_length_key());
         self.prefix =
             lengths.into_iter().max().filter(|_| may_change).map(|length| (length.max(self.prefix_length()), short));
@@ -80,6 +112,10 @@ impl<'a> Wanted<'a> {
 
     fn prefix_length(&self) -> usize {
         self.prefix.as_ref().map_or(self.table.format.prefix_length(&self.table.properties), |(length, _)| *length)
+    }
+
+    fn own_mode(&self) -> String {
+        format!("truncate({})", self.prefix_length().max(1))
     }
 
     /// The table as if the columns were selected.
@@ -102,6 +138,10 @@ impl<'a> Wanted<'a> {
     pub(super) fn properties(&self, bloom_filters: &[ColumnId]) -> Properties {
         let (table, mut properties) = (self.table, self.selecting());
         properties.extend(self.prefix.iter().map(|(length, _)| (table.format.prefix_length_key(), length.to_string())));
+        // Other writers know only the format's own settings, which a list is mirrored into.
+        let own_keys = self.lengthened().iter().filter_map(|&id| self.own_key(id));
+        let own_keys = own_keys.filter(|key| !self.has_list() || table.is_chosen(key));
+        properties.extend(own_keys.map(|key| (key, self.own_mode())));
         let listed = listed_leaves(&table.schema, lookup(&table.properties, BLOOM_FILTER_COLUMNS).unwrap_or(""));
         let new: Vec<_> = bloom_filters
             .iter()
@@ -122,9 +162,8 @@ impl<'a> Wanted<'a> {
         let can_list = |id: &ColumnId| is_listable(table, &table.schema[*id]);
         match (added.last(), table.format.column_stats_prefix) {
             (None, _) => Properties::new(),
-            (_, Some(prefix)) if !self.has_list() => {
-                let mode = format!("truncate({})", self.prefix_length().max(1));
-                added.iter().map(|&id| (format!("{prefix}{}", table.schema[id].path.join(".")), mode.clone())).collect()
+            (_, Some(_)) if !self.has_list() => {
+                added.iter().filter_map(|&id| Some((self.own_key(id)?, self.own_mode()))).collect()
             }
             _ if self.has_list() || all.iter().all(can_list) => {
                 let listed: Vec<_> = all.into_iter().filter(can_list).collect();
@@ -138,9 +177,8 @@ impl<'a> Wanted<'a> {
     }
 
     pub(super) fn notes(&self) -> Vec<String> {
-        let listed = |columns: &[ColumnId]| names(self.table, columns).join(", ");
-        let barred =
-            format!("Queries filter on {}, which a user's setting keeps from having statistics.", listed(&self.barred));
+        let barred = names(self.table, &Vec::from_iter(self.barred.iter().copied())).join(", ");
+        let barred = format!("Queries filter on {barred}, which a user's setting keeps from having statistics.");
         let pinned = format!(
             "maintain leaves the list in '{}' alone, since a user set it.",
             self.table.format.stats_columns_key()

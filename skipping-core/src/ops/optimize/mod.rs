@@ -163,7 +163,7 @@ fn run(
     workers.begin(step, total_rows(plan.groups.iter().flat_map(|group| &group.files)).map(|rows| rows * passes));
     let (mut remaining, mut interval) = (plan.groups.as_slice(), options.commit_interval);
     while !remaining.is_empty() {
-        let outputs = match Driver::new(table.info(), workers) {
+        let outputs = match Driver::new(table, workers) {
             Some(driver) => driver.also_measuring(&also_measured).rewrite_some(&rewriter, remaining)?,
             None => rewriter.rewrite_some(remaining, interval)?,
         };

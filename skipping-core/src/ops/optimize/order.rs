@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::OptimizeOptions;
 use crate::parquet_io::Sizing;
+use crate::properties::tuning::suitable_file_size;
 use crate::{ColumnId, Error, Result, TableInfo};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +35,15 @@ impl Order {
         })
     }
 
+    /// The same keys for so many bytes. A size that `maintain` chose while the table was young would cut
+    /// a first large load into far too many files.
+    pub(crate) fn grown_to(self, table: &TableInfo, bytes: u64) -> Self {
+        let suitable = suitable_file_size(bytes, 0);
+        let is_outgrown =
+            table.has_outgrown_file_size(suitable) && table.own_file_size() == Some(self.sizing.target_bytes);
+        if is_outgrown { Self { sizing: Sizing { target_bytes: suitable, ..self.sizing }, ..self } } else { self }
+    }
+
     /// Stored in file names, so it must never change: 32-bit FNV-1a of the sizing and the keys' stable names,
     /// each with its weight unless that is 1.
     pub(crate) fn layout(&self, table: &TableInfo) -> u32 {
@@ -49,6 +59,9 @@ impl Order {
 
 fn keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
     let keys = names.iter().map(|name| table.schema.find_named(name)).collect::<Result<Vec<_>>>()?;
+    if keys.is_empty() && !table.has_automatic_keys() {
+        table.listed_keys()?;
+    }
     let keys = if keys.is_empty() { table.own_keys() } else { keys };
     if !table.clustering.is_empty() {
         let own: Vec<_> = table.clustering.iter().map(|&key| table.schema[key].to_string()).collect();

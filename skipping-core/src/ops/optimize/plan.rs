@@ -75,6 +75,8 @@ impl Plan {
         }
         let (files, _) = matching_files(table, workers, filter.as_ref())?;
         let files_considered = files.len() as u64;
+        let has_given_size = options.automatic || options.target_file_size.is_some();
+        let order = if has_given_size { order } else { order.grown_to(info, bytes_of(&files)) };
         let plan = Self::of_files(info, order, files.into_iter().filter(in_scope), options.full, allowance)?;
         Ok(Self { files_considered, ..plan })
     }

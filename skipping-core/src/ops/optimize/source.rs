@@ -22,7 +22,7 @@ const REHEARSAL_CELLS: usize = 6;
 /// Consecutive parts of the files that are clustered together.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Slice {
-    files: Vec<DataFile>,
+    pub(crate) files: Vec<DataFile>,
     /// The number of the first file's first part, among those of all files.
     first_part: u64,
     /// The parts of `files` that belong to it.

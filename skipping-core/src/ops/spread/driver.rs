@@ -12,8 +12,8 @@ use uuid::Uuid;
 
 use super::Executor;
 use super::staging::{Piece, Staging};
-use super::task::{Address, Done, Reply, Task, Tree, Work, decode, encode};
-use crate::backend::NewFile;
+use super::task::{Address, Done, EqualityDeletes, Reply, Task, Tree, Work, decode, encode};
+use crate::backend::{Backend, Deletes, NewFile};
 use crate::ops::commit::require_all_rows;
 use crate::ops::listing::bytes_of;
 use crate::ops::optimize::{Group, Rewriter, Share, Slice, Source};
@@ -33,6 +33,7 @@ const MAX_TASKS_PER_GROUP: u64 = 256;
 const CONCURRENT_CHECKS: usize = 32;
 
 pub(crate) struct Driver<'a> {
+    backend: &'a dyn Backend,
     table: &'a TableInfo,
     workers: &'a Workers,
     executor: &'a dyn Executor,
@@ -51,8 +52,10 @@ struct Large<'a> {
 
 impl<'a> Driver<'a> {
     /// A driver for one wave, if the settings have an executor.
-    pub(crate) fn new(table: &'a TableInfo, workers: &'a Workers) -> Option<Self> {
+    pub(crate) fn new(backend: &'a dyn Backend, workers: &'a Workers) -> Option<Self> {
+        let table = backend.info();
         Some(Self {
+            backend,
             table,
             workers,
             executor: workers.settings.executor.as_deref()?,
@@ -67,7 +70,7 @@ impl<'a> Driver<'a> {
     }
 
     fn tasks_in_a_wave(&self) -> u64 {
-        TASKS_PER_SLOT * self.executor.slots().max(1) as u64
+        TASKS_PER_SLOT * self.executor.slots().clamp(1, u32::MAX as usize) as u64
     }
 
     fn task_bytes(&self, all_bytes: u64) -> u64 {
@@ -80,10 +83,15 @@ impl<'a> Driver<'a> {
         files: &[DataFile],
         columns_of: impl Fn(&DataFile) -> Vec<(ColumnId, Detail)>,
     ) -> Result<Vec<(u64, FileStats)>> {
-        let with_columns = |file: &DataFile| (DataFile { stats: FileStats::new(), ..file.clone() }, columns_of(file));
+        let with_columns = |file: &DataFile| {
+            (DataFile { stats: FileStats::new(), deletes: Deletes::default(), ..file.clone() }, columns_of(file))
+        };
         let runs = runs(files, |file| file.bytes, self.task_bytes(bytes_of(files)));
+        let works = runs.map(|run| Work::Measure(run.iter().map(with_columns).collect()));
+        let results = self.staging.begin(self.backend.pin()).and_then(|()| self.map(works));
+        self.staging.clear(std::iter::empty());
         let mut measured = Vec::new();
-        for done in self.map(runs.map(|run| Work::Measure(run.iter().map(with_columns).collect())))? {
+        for done in results? {
             let Done::Measured(own) = done else { return Err(misfit()) };
             measured.extend(own);
         }
@@ -92,8 +100,10 @@ impl<'a> Driver<'a> {
 
     /// Rewrites one wave of groups from the front, and gives the files of each.
     pub(crate) fn rewrite_some(&self, rewriter: &Rewriter, groups: &[Group]) -> Result<Vec<Vec<NewFile>>> {
-        let wave = runs(groups, Group::bytes, self.tasks_in_a_wave() * TASK_BYTES).next().unwrap_or_default();
-        let written = self.rewrite(rewriter, wave).and_then(|written| self.require_stored(&written).map(|()| written));
+        let wave =
+            runs(groups, Group::bytes, self.tasks_in_a_wave().saturating_mul(TASK_BYTES)).next().unwrap_or_default();
+        let written = self.staging.begin(self.backend.pin()).and_then(|()| self.rewrite(rewriter, wave));
+        let written = written.and_then(|written| self.require_stored(&written).map(|()| written));
         self.staging.clear(written.iter().flatten().flatten());
         written
     }
@@ -221,17 +231,11 @@ impl<'a> Driver<'a> {
 
     /// Gives exactly one result for each piece of work, in order.
     fn map(&self, works: impl Iterator<Item = Work>) -> Result<Vec<Done>> {
-        let TableInfo { format, pinned_at: (location, version), id, storage, .. } = self.table;
-        let table = Address {
-            format: format.name.into(),
-            location: location.clone(),
-            version: *version,
-            id: id.clone(),
-            root: storage.root().into(),
-        };
+        let TableInfo { format, id, storage, .. } = self.table;
+        let table = Address { format: format.name.into(), id: id.clone(), root: storage.root().into() };
         let memory_limit =
             (self.workers.settings.memory_limit / self.workers.threads() as u64).max(Settings::MIN_MEMORY);
-        let task = |work| {
+        let task = |mut work: Work| {
             let id = Uuid::new_v4().as_u128();
             Ok((
                 id,
@@ -241,6 +245,7 @@ impl<'a> Driver<'a> {
                     memory_limit,
                     staging: self.staging.folder.clone(),
                     also_measured: self.also_measured.to_vec(),
+                    equality_deletes: EqualityDeletes::take(work.files()),
                     work,
                 })?,
             ))

@@ -14,7 +14,7 @@ use crate::Result;
 
 /// Runs tasks elsewhere: on Spark, Ray, or a pool of processes. Scheduling and retrying are its business.
 pub trait Executor: Send + Sync {
-    /// Gives what [`Task::run`] gave for each task, in any order. Repeats are ignored.
+    /// Gives what the backend's `run_task` gave for each task, in any order. Repeats are ignored.
     fn map(&self, tasks: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
 
     /// About how many tasks run at once.

@@ -1,4 +1,4 @@
-//! The folder through which the tasks of one wave pass samples and rows, and say which files they wrote.
+//! The folder through which the tasks of one wave get their table, pass samples and rows, and say which files they wrote.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use zorder::Cells;
 use crate::backend::NewFile;
 use crate::parquet_io::Uploads;
 use crate::workers::Workers;
-use crate::{Error, Result, Storage, TableInfo};
+use crate::{Error, ErrorKind, Result, Storage, TableInfo};
 
 /// Staged rows are fetched in pieces of about this size, this many at once.
 const PIECE_BYTES: u64 = 16 << 20;
@@ -21,6 +21,9 @@ const CONCURRENT_PIECES: usize = 4;
 
 const CONCURRENT_RECEIPTS: usize = 32;
 const RECEIPT: &str = "wrote-";
+
+/// Holds the table's pin. It is written first and removed first, so the wave goes on while it is there.
+const PIN: &str = "table";
 
 /// Whole chunks of cells, in a staged file.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,6 +39,17 @@ pub(super) struct Staging<'a> {
     pub(super) folder: String,
 }
 
+pub(super) async fn read_pin(storage: &Storage, folder: &str) -> Result<Vec<u8>> {
+    let pin = storage.read_if_present(&storage.child(&format!("{folder}/{PIN}"))).await?;
+    pin.map(Vec::from).ok_or_else(|| no_wave(storage))
+}
+
+fn no_wave(storage: &Storage) -> Error {
+    let root = storage.root();
+    let message = format!("an executor does not find the table at {root}; use a store that every machine reaches");
+    Error::new(ErrorKind::NotFound, message)
+}
+
 impl<'a> Staging<'a> {
     pub(super) fn new(table: &'a TableInfo, workers: &'a Workers) -> Self {
         Self::at(table, workers, format!("_lakeskip/staging/{}", Uuid::new_v4()))
@@ -47,6 +61,10 @@ impl<'a> Staging<'a> {
 
     fn location(&self, name: &str) -> String {
         self.storage.child(&format!("{}/{name}", self.folder))
+    }
+
+    pub(super) fn begin(&self, pin: Vec<u8>) -> Result<()> {
+        self.workers.wait(self.storage.write(&self.location(PIN), pin.into()))
     }
 
     /// Gives the name, which no other attempt has.
@@ -82,7 +100,8 @@ impl<'a> Staging<'a> {
             }
             all.push(pieces);
         }
-        upload.finish().and_then(|_| uploads.settle()).map(|()| all)
+        let stored = upload.finish().and_then(|_| uploads.settle());
+        self.unless_too_late(stored, vec![self.location(&rows_name(file))]).map(|()| all)
     }
 
     pub(super) fn load_pieces(&self, pieces: &[Piece], mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -97,29 +116,45 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// Lets the driver remove the files of an attempt whose result it does not take.
-    pub(super) fn leave_receipt<'f>(&self, files: impl Iterator<Item = &'f NewFile>) -> Result<()> {
-        let paths: Vec<&str> = files.map(|file| file.relative_path.as_str()).collect();
-        self.write(RECEIPT, paths.join("\n").into()).map(drop)
+    /// Leaves a receipt for stored files, by which the driver removes them if it does not take them.
+    pub(super) fn hand_over(&self, files: &[NewFile]) -> Result<()> {
+        let paths = || files.iter().map(|file| file.relative_path.as_str());
+        let receipt = self.write(RECEIPT, paths().collect::<Vec<_>>().join("\n").into());
+        let own = paths().map(|path| self.storage.child(path)).chain(receipt.iter().map(|name| self.location(name)));
+        self.unless_too_late(receipt.clone().map(drop), own.collect())
+    }
+
+    /// A task may outlast its wave, as after Ctrl-C. The driver then does not see what it stored, so the task
+    /// removes that itself. It has given no result yet, so no commit can name those files.
+    fn unless_too_late(&self, stored: Result<()>, own: Vec<String>) -> Result<()> {
+        let pin = self.storage.path(&self.location(PIN))?;
+        let outcome = stored.and_then(|()| match self.workers.wait(self.storage.store().head(&pin)) {
+            Err(object_store::Error::NotFound { .. }) => Err(no_wave(self.storage)),
+            found => Ok(found.map(drop)?),
+        });
+        outcome.inspect_err(|_| self.discard(own))
     }
 
     /// Removes the folder, and every file in its receipts but those that are `taken`. None of them is committed yet.
     pub(super) fn clear<'f>(&self, taken: impl Iterator<Item = &'f NewFile>) {
         let taken: HashSet<&str> = taken.map(|file| file.relative_path.as_str()).collect();
-        self.workers.wait(async {
+        let (names, receipts) = self.workers.wait(async {
+            self.storage.discard([self.location(PIN)]).await;
             let names = self.storage.list(&self.storage.child(&self.folder)).await.unwrap_or_default();
             let receipts = stream::iter(names.iter().filter(|name| name.starts_with(RECEIPT)));
             let read = async |name: &String| {
                 String::from_utf8(self.storage.read(&self.location(name)).await.ok()?.into()).ok()
             };
             let receipts: Vec<_> = receipts.map(read).buffered(CONCURRENT_RECEIPTS).collect().await;
-            let spare =
-                receipts.iter().flatten().flat_map(|receipt| receipt.lines()).filter(|path| !taken.contains(path));
-            self.storage
-                .discard(spare.map(|path| self.storage.child(path)).chain(names.iter().map(|name| self.location(name))))
-                .await;
+            (names, receipts)
         });
-        // On local disk the folder itself would stay.
+        let spare = receipts.iter().flatten().flat_map(|receipt| receipt.lines()).filter(|path| !taken.contains(path));
+        self.discard(spare.map(|path| self.storage.child(path)).chain(names.iter().map(|name| self.location(name))));
+    }
+
+    fn discard(&self, locations: impl IntoIterator<Item = String>) {
+        self.workers.wait(self.storage.discard(locations));
+        // On local disk the emptied folder would stay.
         drop(std::fs::remove_dir(self.storage.child(&self.folder)));
     }
 }

@@ -1,18 +1,20 @@
 //! What an executor is sent, and what it does with it.
 
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use zorder::{Shape, SplitTree};
 
-use super::staging::{Piece, Staging};
-use crate::backend::{Backend, NewFile, Partition};
+use super::staging::{Piece, Staging, read_pin};
+use crate::backend::{Backend, EqualityDelete, NewFile, Partition};
 use crate::ops::analyze::measure;
 use crate::ops::optimize::{Group, Order, Rewriter, Share, Slice, Source};
 use crate::parquet_io::{Cube, Reader};
 use crate::workers::Workers;
-use crate::{ColumnId, DataFile, Detail, Error, ErrorKind, FileStats, Result, Settings, TableSource};
+use crate::{ColumnId, DataFile, Detail, Error, ErrorKind, FileStats, Result, Settings, Storage};
 
 /// Tasks are not a stored format: both ends must run one release.
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -28,13 +30,19 @@ pub struct Task {
     /// Columns that new files get statistics for, besides the selected ones.
     pub(super) also_measured: Vec<ColumnId>,
     pub(super) work: Work,
+    pub(super) equality_deletes: EqualityDeletes,
+}
+
+/// Those of a task's files. One may apply to thousands of them, and is sent once.
+#[derive(Serialize, Deserialize)]
+pub(super) struct EqualityDeletes {
+    distinct: Vec<Arc<EqualityDelete>>,
+    of_each_file: Vec<Vec<u32>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Address {
     pub(super) format: String,
-    pub(super) location: String,
-    pub(super) version: Option<i64>,
     pub(super) id: Option<String>,
     pub(super) root: String,
 }
@@ -113,28 +121,29 @@ impl Task {
         decode(bytes)
     }
 
-    /// The table's format, and the folder or metadata file to open it at.
+    /// The table's format and folder.
     pub fn table(&self) -> (&str, &str) {
-        (&self.table.format, &self.table.location)
+        (&self.table.format, &self.table.root)
     }
 
-    /// Runs the task on one thread, with the spill folder and cancellation of `settings`.
+    /// Runs the task on one thread, in the table's store, with the spill folder and cancellation of `settings`.
+    /// Each backend's `run_task` gives `open`, which makes its table from the folder and a [`Backend::pin`].
     ///
     /// An error is worth another try. A failure that would only recur is part of the result instead, and
     /// the driver reports it.
-    pub async fn run(self, source: &dyn TableSource, settings: Settings) -> Result<Vec<u8>> {
-        let Self { id, table, memory_limit, staging, also_measured, work } = self;
+    pub async fn run<F: Future<Output = Result<Option<Arc<dyn Backend>>>>>(
+        self,
+        store: &Storage,
+        settings: Settings,
+        open: impl FnOnce(Storage, Vec<u8>) -> F,
+    ) -> Result<Vec<u8>> {
+        let Self { id, table, memory_limit, staging, also_measured, mut work, equality_deletes } = self;
+        equality_deletes.restore(work.files());
         let done = async {
-            let is_same = |found: &std::sync::Arc<dyn Backend>| {
-                found.info().id == table.id && found.info().storage.root() == table.root
-            };
-            let backend = source.load(table.version).await?.filter(is_same).ok_or_else(|| {
-                let message = format!(
-                    "an executor does not find the table at {}; use a store that every machine reaches",
-                    table.root
-                );
-                Error::new(ErrorKind::NotFound, message)
-            })?;
+            let storage = store.at(&table.root)?;
+            let pin = read_pin(&storage, &staging).await?;
+            let backend = open(storage, pin).await?.filter(|found| found.info().id == table.id);
+            let backend = backend.ok_or_else(|| Error::new(ErrorKind::Conflict, "the table was replaced meanwhile"))?;
             let (settings, info) = (
                 Settings { threads: NonZeroUsize::MIN, memory_limit, executor: None, ..settings },
                 backend.info().clone(),
@@ -152,7 +161,36 @@ impl Task {
     }
 }
 
+impl EqualityDeletes {
+    pub(super) fn take(files: Vec<&mut DataFile>) -> Self {
+        let (mut distinct, mut places) = (Vec::new(), HashMap::new());
+        let mut place = |delete: Arc<EqualityDelete>| {
+            *places.entry(Arc::as_ptr(&delete)).or_insert_with(|| {
+                distinct.push(delete);
+                distinct.len() as u32 - 1
+            })
+        };
+        let own = |file: &mut DataFile| file.deletes.equality.drain(..).map(&mut place).collect();
+        Self { of_each_file: files.into_iter().map(own).collect(), distinct }
+    }
+
+    fn restore(self, files: Vec<&mut DataFile>) {
+        for (file, places) in files.into_iter().zip(self.of_each_file) {
+            file.deletes.equality = places.iter().map(|&place| self.distinct[place as usize].clone()).collect();
+        }
+    }
+}
+
 impl Work {
+    pub(super) fn files(&mut self) -> Vec<&mut DataFile> {
+        match self {
+            Self::Measure(files) => files.iter_mut().map(|(file, _)| file).collect(),
+            Self::Rewrite(_, groups) => groups.iter_mut().flat_map(|group| &mut group.files).collect(),
+            Self::Sample { slice, .. } | Self::Route { slice, .. } => slice.files.iter_mut().collect(),
+            Self::Finish { .. } => Vec::new(),
+        }
+    }
+
     fn run(
         self,
         table: &dyn Backend,
@@ -162,14 +200,13 @@ impl Work {
     ) -> Result<Done> {
         let share = Share::all(workers);
         let hand_over = |rewriter: &Rewriter, files: Vec<Vec<NewFile>>| {
-            staging.leave_receipt(files.iter().flatten())?;
-            rewriter.output.release(&files.concat()).map(|()| Done::Written(files))
+            rewriter.output.release(&files.concat())?;
+            staging.hand_over(&files.concat()).map(|()| Done::Written(files))
         };
         match self {
             Self::Measure(files) => {
                 let (files, columns): (Vec<_>, Vec<_>) = files.into_iter().unzip();
-                let by_key: std::collections::HashMap<_, _> =
-                    files.iter().map(|file| &file.key).zip(&columns).collect();
+                let by_key: HashMap<_, _> = files.iter().map(|file| &file.key).zip(&columns).collect();
                 let columns_of = |file: &DataFile| by_key[&file.key].clone();
                 measure(&Reader::new(table, workers), table.info(), workers, &files, &columns_of, true)
                     .map(Done::Measured)

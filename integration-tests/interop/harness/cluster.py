@@ -32,10 +32,14 @@ def start(credentials: dict[str, str]) -> Any:
 def executor_ids(spark: Any) -> list[int]:
     """The process ids of both executors: each Python worker's daemon is the child of one."""
 
-    def own_executor(_: object) -> list[int]:
-        return [int(Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()[1])]
+    def parent(process: int) -> int:
+        return int(Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[1])
 
-    return list(spark.sparkContext.parallelize(range(2), 2).barrier().mapPartitions(own_executor).collect())
+    both = spark.sparkContext.parallelize(range(2), 2).barrier()
+    executors = list(both.mapPartitions(lambda _: [parent(os.getppid())]).collect())
+    # A test kills them, so they must be this Spark's own.
+    assert {parent(executor) for executor in executors} == {spark.sparkContext._gateway.proc.pid}
+    return executors
 
 
 def failed_tasks(spark: Any, job_group: str) -> int:

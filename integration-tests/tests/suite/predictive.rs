@@ -20,6 +20,7 @@ on_both_formats!(
     a_users_list_stands,
     a_users_keys_stand,
     whose_the_keys_are_outlasts_the_history,
+    the_latest_choice_of_a_user_stands,
     keys_that_cannot_be_followed_stop_no_run,
     a_range_of_partitions_needs_no_constants,
     a_young_tables_file_size_does_not_bind_a_large_load,
@@ -235,9 +236,9 @@ async fn whose_the_keys_are_outlasts_the_history(lake: Lake) {
         let by_hand = OptimizeOptions { target_file_size: Some(16_000), ..OptimizeOptions::zorder_by([key]) };
         table.optimize(by_hand).await.unwrap();
         assert_eq!(maintain(&mut table, &queries).await.bytes_rewritten, 0);
-        // Routine clustering, which hides the user's as an expired history would.
+        // Its own clustering of new rows hides the user's, as an expired history would.
         lake.write(rows(start..start + 500), WriteOptions::default()).await;
-        assert!(table.optimize(OptimizeOptions::default()).await.unwrap().committed);
+        assert!(maintain(&mut table, &queries).await.bytes_rewritten > 0);
         let report = maintain(&mut table, &queries).await;
         assert_eq!((report.advice.zorder_by, report.committed), (names(key), false));
     }
@@ -245,6 +246,33 @@ async fn whose_the_keys_are_outlasts_the_history(lake: Lake) {
     let no_room = MaintainOptions { advise: advise(&queries), max_bytes: Some(1), ..MaintainOptions::default() };
     assert_eq!(table.maintain(no_room).await.unwrap().bytes_rewritten, 0);
     assert_eq!(maintain(&mut table, &queries).await.advice.zorder_by, names("a"));
+
+    let no_room =
+        MaintainOptions { advise: advise(&lookups(&[("b", 20)])), max_bytes: Some(1), ..MaintainOptions::default() };
+    assert_eq!(table.maintain(no_room).await.unwrap().advice.zorder_by, names("b"));
+    let report = maintain(&mut table, &queries).await;
+    assert_eq!((report.advice.zorder_by, report.bytes_rewritten), (names("a"), 0), "the files never left that order");
+}
+
+async fn the_latest_choice_of_a_user_stands(lake: Lake) {
+    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
+    let set = |property: &str| format!("ALTER TABLE t SET TBLPROPERTIES ({property})");
+    let auto = set("'lakeskip.zorderBy' = 'auto'");
+    maintain(&mut table, &queries).await;
+    for (statements, keys) in [
+        ("OPTIMIZE t ZORDER BY id; OPTIMIZE t FULL".into(), "id"),
+        (format!("{auto}; OPTIMIZE t ZORDER BY part"), "part"),
+        (format!("OPTIMIZE t ZORDER BY id; {auto}"), "a"),
+        (format!("OPTIMIZE t ZORDER BY id; {}", set("'@.dataSkippingStatsColumns' = 'a'")), ""),
+    ] {
+        lake.sql(&statements).await;
+        let advise = AdviseOptions { target_file_size: (keys == "a").then_some(16_000), ..advise(&queries) };
+        let report = table.maintain(MaintainOptions { advise, ..MaintainOptions::default() }).await.unwrap();
+        assert_eq!(report.advice.zorder_by, names(keys), "{statements}");
+    }
+    lake.sql(&format!("{auto}; {}; OPTIMIZE t ZORDER BY a", set("'lakeskip.zorderFileSize' = '20000'"))).await;
+    table.maintain(MaintainOptions::default()).await.unwrap();
+    assert_eq!(table.info().properties["lakeskip.zorderFileSize"], "20000");
 }
 
 async fn keys_that_cannot_be_followed_stop_no_run(lake: Lake) {
@@ -325,6 +353,8 @@ async fn a_young_tables_file_size_does_not_bind_a_large_load(lake: Lake) {
     assert_eq!(table.info().properties["lakeskip.zorderFileSize"], "1000");
     let files = lake.write(rows(0..ROWS), WriteOptions::default()).await.detail().await.unwrap().files;
     assert!((2..20).contains(&files), "{files}");
+    let report = table.maintain(MaintainOptions::default()).await.unwrap();
+    assert!(report.bytes_rewritten * 10 < report.advice.bytes_total, "the load stays as it is: {report:?}");
 }
 
 async fn statistics_of_other_writers_survive(lake: Lake) {

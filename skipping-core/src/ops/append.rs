@@ -13,6 +13,7 @@ use super::commit::{commit, commit_files, require_all_rows, require_writable};
 use super::optimize::{Clusterer, Order, Scatter, Share};
 use crate::backend::{Backend, Change, NewFile, Operation, Partition};
 use crate::parquet_io::{Conversion, Origin, Output, Sizing, batch_bytes};
+use crate::properties::ZORDER_FILE_SIZE;
 use crate::schema::fields_from_arrow;
 use crate::value::values_of;
 use crate::workers::{Sink, Workers};
@@ -20,9 +21,6 @@ use crate::{Error, ErrorKind, Properties, PropertyChange, Result, TableInfo, Tab
 
 /// Partitioned rows are written out whenever this much is waiting, which bounds the spill.
 const MAX_WAITING_BYTES: u64 = 16 << 30;
-
-/// How much smaller rows tend to be in a file than in memory.
-const USUAL_COMPRESSION: u64 = 4;
 
 /// How to write rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -87,9 +85,12 @@ pub(crate) fn append(
     let keys = Some(info.own_keys()).filter(|keys| info.is_predictive() && !keys.is_empty());
     let order =
         keys.map(|keys| Order::of_keys(info, keys, options.target_file_size, options.max_rows_per_file)).transpose()?;
-    let order_for = |decoded_bytes: u64| match options.target_file_size {
-        Some(_) => order.clone(),
-        None => Some(order.clone()?.grown_to(info, decoded_bytes / USUAL_COMPRESSION)),
+    let order_for = |waiting: &Cells, rows: u64| match &order {
+        Some(order) if options.target_file_size.is_none() && info.is_chosen(ZORDER_FILE_SIZE) => {
+            let row_bytes = output.measure_row(waiting.peek(0).next().transpose()?.as_slice())?;
+            Ok(Some(order.clone().grown_to(info, (rows as f64 * row_bytes) as u64)))
+        }
+        order => Ok(order.clone()),
     };
 
     workers.begin("Writing", None);
@@ -186,14 +187,14 @@ fn conform(table: &TableInfo, workers: &Workers, rows: Box<dyn RecordBatchReader
 }
 
 /// Gathers each partition's rows before writing any, so that scattered input still gives few files
-/// and only one file is open on each thread. Where the waiting bytes get an order, a partition with enough
+/// and only one file is open on each thread. Where the waiting rows get an order, a partition with enough
 /// rows is clustered.
 fn write_partitioned(
     table: &TableInfo,
     workers: &Workers,
     output: &Output,
     sizing: Sizing,
-    order_for: impl Fn(u64) -> Option<Order>,
+    order_for: impl Fn(&Cells, u64) -> Result<Option<Order>>,
     batches: &mut dyn Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Vec<NewFile>> {
     let (mut files, mut batches, mut rows_in) = (Vec::new(), batches.peekable(), 0);
@@ -210,7 +211,7 @@ fn write_partitioned(
         scatter.flush()?;
         let mut partitions: Vec<_> = partitions.into_iter().collect();
         partitions.sort_by_key(|(_, number)| *number);
-        let order = order_for(waiting);
+        let order = order_for(&cells, (0..partitions.len()).map(|cell| cells.rows(cell) as u64).sum())?;
         let shares_threads = order.is_some() && partitions.len() < workers.threads();
         let share = if shares_threads { Share::all(workers) } else { Share::one_thread(workers) };
         let written = workers.map(workers.threads() / share.lanes, partitions.into_iter(), |(values, number)| {

@@ -55,7 +55,7 @@ pub(crate) fn maintain(table: &dyn Backend, workers: &Workers, options: &Maintai
     };
     if options.dry_run {
         report.bytes_rewritten = decision.bytes_within_limit;
-        report.bytes_deferred = report.advice.bytes_to_rewrite.saturating_sub(decision.bytes_within_limit);
+        report.bytes_deferred = decision.bytes_deferred;
         let files_updated =
             if report.bytes_rewritten < report.advice.bytes_total { report.advice.files_to_analyze } else { 0 };
         return Ok(MaintainReport { properties_set: decision.properties, files_updated, ..report });

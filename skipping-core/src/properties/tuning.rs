@@ -25,9 +25,9 @@ pub(super) const CHOSEN: &str = "lakeskip.chosen";
 /// In [`CHOSEN`]: keys that `maintain` took over from a user's OPTIMIZE, and so must not replace.
 pub(crate) const ADOPTED: &str = "adopted";
 
-/// In [`CHOSEN`]: what a user had chosen, and then left to `maintain`. The first is the version of an OPTIMIZE,
-/// and the second the columns of a sort order. They last as long as the keys are `maintain`'s.
-pub(crate) const RELEASED_OPTIMIZE: &str = "releasedOptimize";
+/// In [`CHOSEN`]: what a user has left to `maintain`. That is every OPTIMIZE up to a version, and a sort order on
+/// some columns. They last until a user sets keys.
+pub(crate) const RELEASED_VERSION: &str = "releasedVersion";
 pub(crate) const RELEASED_SORT_ORDER: &str = "releasedSortOrder";
 
 /// A table in a few large files has nothing to skip, so a size is chosen that gives about this many.
@@ -40,7 +40,7 @@ const MIN_FILE_SIZE: u64 = 16 << 20;
 const OUTGROWN: u64 = 8;
 
 fn is_release(entry: &str) -> bool {
-    entry == RELEASED_OPTIMIZE || entry == RELEASED_SORT_ORDER
+    entry == RELEASED_VERSION || entry == RELEASED_SORT_ORDER
 }
 
 /// The property that an entry of [`CHOSEN`] is about.
@@ -74,16 +74,18 @@ pub(crate) fn claim<'a>(properties: &mut Properties, own: impl Iterator<Item = (
 /// with the old keys or the old file size goes with them.
 pub(crate) fn cede(properties: &mut Properties, table: &TableInfo, change: &PropertyChange) {
     let is_named = |key: &str| change.set.keys().chain(&change.unset).any(|own| own.trim().eq_ignore_ascii_case(key));
-    let mut chosen = chosen(properties);
-    let count = chosen.len();
+    let (mut chosen, before) = (chosen(properties), chosen(properties));
     chosen.retain(|key, _| !is_named(property_of(key)));
+    if is_named(ZORDER_BY) && lookup(properties, ZORDER_BY) == Some(AUTO) {
+        chosen.insert(RELEASED_VERSION.into(), table.version_text());
+    }
     let keys_changed = lookup(properties, ZORDER_BY) != lookup(&table.properties, ZORDER_BY);
     for (key, is_void) in [(ZORDER_WEIGHTS, keys_changed), (ZORDER_FILE_SIZE, is_named(table.format.target_size_key))] {
         if is_void && chosen.remove(key).is_some() && table.is_chosen(key) {
             properties.remove(key);
         }
     }
-    if chosen.len() < count {
+    if chosen != before {
         store_chosen(properties, chosen);
     }
 }
@@ -114,8 +116,15 @@ impl TableInfo {
         self.is_chosen(ZORDER_BY) && !self.is_chosen(ADOPTED)
     }
 
-    pub(crate) fn is_released(&self, entry: &str, value: &str) -> bool {
-        self.is_chosen(ZORDER_BY) && chosen(&self.properties).get(entry).is_some_and(|own| own == value)
+    /// An entry about what is left to `maintain`, unless another engine has set the keys since.
+    pub(crate) fn released(&self, entry: &str) -> Option<String> {
+        let mut chosen = chosen(&self.properties);
+        let holds = self.is_chosen(ZORDER_BY) || self.asks_for_any_keys() && !chosen.contains_key(ZORDER_BY);
+        chosen.remove(entry).filter(|_| holds)
+    }
+
+    pub(crate) fn version_text(&self) -> String {
+        self.version.map(|version| version.to_string()).unwrap_or_default()
     }
 
     pub(crate) fn sort_order_names(&self) -> String {
@@ -126,7 +135,7 @@ impl TableInfo {
     pub(crate) fn keeps_sort_order(&self) -> bool {
         !self.sorted_by.is_empty()
             && !self.asks_for_any_keys()
-            && !self.is_released(RELEASED_SORT_ORDER, &self.sort_order_names())
+            && self.released(RELEASED_SORT_ORDER) != Some(self.sort_order_names())
     }
 
     /// The keys in [`ZORDER_BY`]. Some of them would be another order, so one that can no longer be a key, as after

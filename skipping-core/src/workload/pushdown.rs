@@ -288,7 +288,8 @@ fn source_of(select: &Select, renamed: &[Ident], name: &[Ident]) -> Option<Expr>
     };
     let by_name = select.projection.iter().enumerate().find_map(|(place, item)| {
         let (expr, own_name) = listed(item)?;
-        is_named(renamed.get(place).or(own_name)?, &name[0]).then(|| with_members(expr))
+        is_named(renamed.get(place).filter(|name| !name.value.is_empty()).or(own_name)?, &name[0])
+            .then(|| with_members(expr))
     });
     let by_wildcard = || {
         let mut wildcards = select.projection.iter().filter_map(|item| match item {

@@ -56,28 +56,40 @@ fn numbered<'a>(texts: impl Iterator<Item = &'a str>, first_line: u64) -> impl I
         .scan(first_line, |line, text| Some((text, std::mem::replace(line, *line + text.matches('\n').count() as u64))))
 }
 
-/// Cuts after each `bytes`, at a line that is not indented and does not carry on the one before. So a query's
-/// WHERE never becomes a bare predicate, which would count for every table with such columns.
+/// Cuts after each `bytes`, at a line that is indented no further than the first and does not carry on the one
+/// before. So a query's WHERE never becomes a bare predicate, which would count for every table with such columns.
 fn blocks(text: &str, bytes: usize) -> Vec<&str> {
-    let is_joining = |word: Option<&str>| matches!(Token::make_keyword(word.unwrap_or("")), Token::Word(word) if JOINING_WORDS.contains(&word.keyword));
-    let (mut blocks, mut start, mut place, mut before) = (Vec::new(), 0, 0, "");
+    let (mut blocks, mut start, mut place, mut before, mut margin) = (Vec::new(), 0, 0, "", None);
     for line in text.split_inclusive('\n') {
-        let is_apart = |c: char| !c.is_alphanumeric() && c != '_';
-        let is_blank = line.trim().is_empty() || line.trim_start().starts_with("--");
-        let carries_on = || {
-            is_blank
-                || line.starts_with([' ', '\t', ',', ')'])
-                || before.ends_with([',', '('])
-                || is_joining(line.split(is_apart).next())
-                || is_joining(before.rsplit(is_apart).next())
-        };
-        if place - start > bytes && !carries_on() {
-            blocks.push(&text[std::mem::replace(&mut start, place)..place]);
+        let (words, indent) = (line.trim(), line.len() - line.trim_start().len());
+        if !words.is_empty() && !words.starts_with("--") {
+            if place - start > bytes && margin.is_some_and(|margin| indent <= margin) && !carries_on(before, words) {
+                blocks.push(&text[start..place]);
+                (start, margin) = (place, None);
+            }
+            (before, margin) = (words, margin.or(Some(indent)));
         }
-        (place, before) = (place + line.len(), if is_blank { before } else { line.trim_end() });
+        place += line.len();
     }
     blocks.push(&text[start..]);
     blocks
+}
+
+/// [`begins_anew`] turned round, for text that has no tokens. The end of a line that is cut off says nothing.
+fn carries_on(before: &str, line: &str) -> bool {
+    let is_apart = |c: char| !c.is_alphanumeric() && c != '_';
+    let joins = |word: Option<&str>| is_joining(&Token::make_keyword(word.unwrap_or("")));
+    let is_whole = before.matches('\'').count().is_multiple_of(2);
+    line.starts_with([',', ')'])
+        || joins(line.split(is_apart).next())
+        || is_whole && (before.ends_with([',', '(']) || joins(before.rsplit(is_apart).next()))
+}
+
+fn is_joining(token: &Token) -> bool {
+    match token {
+        Token::Word(word) => JOINING_WORDS.contains(&word.keyword),
+        other => *other == Token::Comma,
+    }
 }
 
 /// Cuts at each `;` outside quotes and comments. One that ends a line cuts inside quotes too, so that a
@@ -143,8 +155,8 @@ fn in_dialect(dialect: &dyn Dialect, text: &str, first_line: u64) -> Option<Vec<
             attempt(&mut parser).filter(|_| parser.index() > start && is_border(&parser, parser.index()))
         });
         if reads.is_none() {
-            let is_unindented = |place: usize| parser.token_at(place).span.start.column == 1;
-            let next = (start + 1..count).find(|&place| is_border(&parser, place) && is_unindented(place));
+            let column = |place: usize| parser.token_at(place).span.start.column;
+            let next = (start + 1..count).find(|&place| is_border(&parser, place) && column(place) <= column(start));
             move_to(&mut parser, next.unwrap_or(count));
         }
         statements.push(Statement { line: first_line + parser.token_at(start).span.start.line - 1, reads });
@@ -175,13 +187,9 @@ fn without_merge_stars(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 }
 
 fn begins_anew(before: &TokenWithSpan, token: &TokenWithSpan) -> bool {
-    let joins = |token: &Token| match token {
-        Token::Word(word) => JOINING_WORDS.contains(&word.keyword),
-        other => *other == Token::Comma,
-    };
     before.span.end.line < token.span.start.line
-        && !(joins(&before.token)
-            || joins(&token.token)
+        && !(is_joining(&before.token)
+            || is_joining(&token.token)
             || before.token == Token::LParen
             || token.token == Token::RParen)
 }

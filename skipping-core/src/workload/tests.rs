@@ -74,6 +74,7 @@ fn filters_reach_the_table_that_they_apply_to() {
         ("SELECT * FROM u JOIN v ON u.id = v.id JOIN t ON t.a = v.id WHERE u.id = 1", &["a = 1"]),
         ("SELECT * FROM (SELECT a, b FROM u UNION ALL SELECT b, a FROM t) s WHERE a = 1", &["b = 1"]),
         ("SELECT * FROM (SELECT a, b FROM u UNION ALL BY NAME SELECT b, a FROM t) s WHERE a = 1", &["a = 1"]),
+        ("SELECT * FROM (SELECT a::int, b FROM u UNION ALL SELECT a, b FROM t) s WHERE a = 1", &["a = 1"]),
         ("date_trunc(day, MONTH) = '2024-05-01'", &["date_trunc'MONTH', day = '2024-05-01'"]),
         ("date_trunc(month, day) = '2024-05-01'", &["date_trunc'month', day = '2024-05-01'"]),
         ("date_trunc('month', day) = '2024-05-01'", &["date_trunc'month', day = '2024-05-01'"]),
@@ -121,12 +122,14 @@ fn a_statement_that_does_not_parse_spoils_no_other() {
         r#""SELECT * FROM t""#,
         r#"{"sql": "SELECT 1"}"#,
         "SELECT * FROM t WHERE kind = 'open",
+        "SELECT * FROM t WHERE kind = 'log in",
         "SELECT (a b",
         &("(".repeat(5000) + "a b"),
         &long_chain,
     ] {
-        for end in [";\n", "\n"] {
-            let workload = Workload::parse(&["a = 1", broken, "SELECT * FROM t WHERE b = 2"].join(end)).unwrap();
+        for (margin, end) in [("", ";\n"), ("", "\n"), ("    ", "\n")] {
+            let lines = ["a = 1", broken, "SELECT * FROM t WHERE b = 2"].map(|line| [margin, line].concat());
+            let workload = Workload::parse(&lines.join(end)).unwrap();
             let parsed: Vec<_> =
                 workload.0.iter().map(|statement| (statement.line, statement.reads.is_some())).collect();
             assert_eq!(parsed, [(1, true), (2, false), (3, true)], "{broken:.40}{end}");

@@ -1,14 +1,12 @@
 //! The keys that a table has, whose they are, and the size of file to cluster into.
 
 use super::names;
-use crate::backend::Backend;
 use crate::ops::listing::bytes_of;
 use crate::ops::optimize::Order;
 use crate::parquet_io::{Cube, Sizing};
-use crate::properties::tuning::{ADOPTED, AUTO, RELEASED_OPTIMIZE, RELEASED_SORT_ORDER, suitable_file_size};
+use crate::properties::tuning::{ADOPTED, AUTO, RELEASED_SORT_ORDER, RELEASED_VERSION, suitable_file_size};
 use crate::properties::{ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, lookup};
-use crate::workers::Workers;
-use crate::{ColumnId, DataFile, HistoryEntry, Properties, Result, TableInfo};
+use crate::{ColumnId, DataFile, Error, Properties, Result, TableInfo};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
@@ -28,19 +26,13 @@ pub(super) struct Held {
 }
 
 impl Held {
-    /// `last` is from [`last_optimize_by_hand`].
     pub(super) fn find(
         info: &TableInfo,
-        last: Option<&HistoryEntry>,
+        by_hand: Option<Vec<ColumnId>>,
         files: &[DataFile],
         size: Option<u64>,
     ) -> Result<Option<Self>> {
         let (own, is_users) = (info.own_keys(), !info.clustering.is_empty() || info.is_users(ZORDER_BY));
-        let stands =
-            |last: &&HistoryEntry| !is_users && !info.is_released(RELEASED_OPTIMIZE, &last.version.to_string());
-        let can_be_key = |&key: &ColumnId| info.selection.has_bounds(key) && !info.is_partition_column(key);
-        let key = |name: &String| info.schema.find_named(name).ok().filter(can_be_key);
-        let by_hand = last.filter(stands).and_then(|last| last.zorder_by.iter().map(key).collect());
         let (keys, owner) = match by_hand {
             Some(keys) => (keys, Owner::LastOptimize),
             None if own.is_empty() => return Ok(None),
@@ -53,7 +45,8 @@ impl Held {
             let layout = order.layout(info);
             files.iter().any(|file| Cube::of_file(&file.location).is_some_and(|cube| cube.layout == layout))
         };
-        let keeps_size = has_files(&plain) && !(is_set && info.is_chosen(ZORDER_FILE_SIZE));
+        let keeps_size = has_files(&plain)
+            && !if is_set { info.is_chosen(ZORDER_FILE_SIZE) } else { info.is_users(ZORDER_FILE_SIZE) };
         let order = if keeps_size { plain } else { Order { sizing: sizing(info, files, size)?, ..plain } };
         Ok(Some(Self { is_binding: is_set || has_files(&order), order, owner }))
     }
@@ -67,10 +60,16 @@ impl Held {
     }
 }
 
-/// The last clustering, unless that was routine upkeep.
-pub(super) fn last_optimize_by_hand(table: &dyn Backend, workers: &Workers) -> Result<Option<HistoryEntry>> {
-    let last = workers.wait(table.history())?.into_iter().find(|entry| !entry.zorder_by.is_empty());
-    Ok(last.filter(|entry| !entry.automatic))
+/// The columns that a user's OPTIMIZE named, if they still can be keys.
+pub(super) fn resolve(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
+    let key = |name: &String| {
+        table.schema.find_named(name).ok().filter(|&key| !table.is_partition_column(key)).ok_or_else(|| {
+            Error::invalid(format!(
+                "{name}, a key of the last OPTIMIZE, is renamed or cannot be one; set '{ZORDER_BY}'"
+            ))
+        })
+    };
+    names.iter().map(key).collect()
 }
 
 /// Why keys that a user chose cannot be clustered by, once the table has the statistics of `widened`.
@@ -84,21 +83,15 @@ pub(super) fn obstacle(widened: &TableInfo, held: Option<&Held>) -> Option<Strin
 }
 
 /// What to record along with `keys`, so that later runs know whose they are after the history has moved on.
-pub(super) fn marks(
-    table: &TableInfo,
-    keys: &[ColumnId],
-    held: Option<&Held>,
-    last: Option<&HistoryEntry>,
-) -> Properties {
+pub(super) fn marks(table: &TableInfo, keys: &[ColumnId], held: Option<&Held>) -> Properties {
     let marks = match held.filter(|held| held.order.keys == keys).map(|held| held.owner) {
         Some(Owner::LastOptimize) if !table.is_chosen(ADOPTED) || keys != table.own_keys() => {
             let list = lookup(&table.properties, ZORDER_BY).filter(|_| keys == table.own_keys());
             vec![(ADOPTED, list.map_or_else(|| key_list(table, keys), str::to_owned))]
         }
         None if !keys.is_empty() => {
-            let optimize = last.map(|last| (RELEASED_OPTIMIZE, last.version.to_string()));
             let sort_order = (!table.sorted_by.is_empty()).then(|| (RELEASED_SORT_ORDER, table.sort_order_names()));
-            optimize.into_iter().chain(sort_order).collect()
+            [(RELEASED_VERSION, table.version_text())].into_iter().chain(sort_order).collect()
         }
         _ => Vec::new(),
     };

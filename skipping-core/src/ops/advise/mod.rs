@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::listing::{bytes_of, each_file, sort_oldest_first};
-use super::optimize::{Group, Order, Plan};
+use super::optimize::{Group, Order, Plan, keys_by_hand};
 use crate::backend::{Backend, FileRequest};
 use crate::properties::{ZORDER_BY, lookup};
 use crate::sql::quote;
@@ -110,8 +110,9 @@ pub(super) struct Decision {
     pub(super) properties: Properties,
     /// What to record about whose its keys are.
     pub(super) marks: Properties,
-    /// What one run would rewrite of the advice's bytes.
+    /// What one run would rewrite of the advice's bytes, and leave for the next.
     pub(super) bytes_within_limit: u64,
+    pub(super) bytes_deferred: u64,
 }
 
 pub(crate) fn advise(table: &dyn Backend, workers: &Workers, options: &AdviseOptions) -> Result<Advice> {
@@ -132,8 +133,8 @@ pub(super) fn decide(
     let mut stats = statistics::Wanted::new(info, unattended, demand.columns.iter().copied().chain(info.own_keys()));
     let mut files = list(table, workers, &demand, &mut stats)?;
     stats.keep_others();
-    let last_optimize = keys::last_optimize_by_hand(table, workers)?;
-    let held = Held::find(info, last_optimize.as_ref(), &files, options.target_file_size)?;
+    let by_hand = keys_by_hand(table, workers)?.map(|names| keys::resolve(info, &names)).transpose();
+    let held = Held::find(info, by_hand.clone().unwrap_or_default(), &files, options.target_file_size)?;
     let fresh =
         Order { keys: Vec::new(), weights: Vec::new(), sizing: keys::sizing(info, &files, options.target_file_size)? };
 
@@ -154,8 +155,8 @@ pub(super) fn decide(
     files.iter_mut().for_each(|file| file.stats.retain(|id, _| !stats.lengthened().contains(id)));
     let unclustered = replay.with_statistics(&files, &sampled);
 
-    let (has_sort_order, obstacle) =
-        (held.is_none() && info.keeps_sort_order(), keys::obstacle(&widened, held.as_ref()));
+    let has_sort_order = held.is_none() && info.keeps_sort_order();
+    let obstacle = by_hand.err().map(|error| error.to_string()).or_else(|| keys::obstacle(&widened, held.as_ref()));
     let held = held.filter(|_| obstacle.is_none());
     let is_free =
         !has_sort_order && obstacle.is_none() && held.as_ref().is_none_or(|held| held.owner == Owner::Maintain);
@@ -184,8 +185,8 @@ pub(super) fn decide(
     let within_limit = order
         .zip(max_bytes)
         .map(|(order, most)| Plan::of_files(info, order.clone(), files.iter().cloned(), false, Some(most)));
-    let bytes_within_limit =
-        within_limit.transpose()?.map_or(bytes_to_rewrite, |plan| plan.groups.iter().map(Group::bytes).sum());
+    let split = |plan: Plan| (plan.groups.iter().map(Group::bytes).sum(), plan.bytes_deferred);
+    let (bytes_within_limit, bytes_deferred) = within_limit.transpose()?.map_or((bytes_to_rewrite, 0), split);
 
     let mut notes = stats.notes();
     notes.extend(obstacle.map(|obstacle| format!("maintain does not cluster: {obstacle}")));
@@ -216,8 +217,8 @@ pub(super) fn decide(
         notes,
     };
     advice.statements = statements(info, &properties, &advice);
-    let marks = keys::marks(info, keys, held.as_ref(), last_optimize.as_ref());
-    Ok(Decision { advice, properties, marks, bytes_within_limit })
+    let marks = keys::marks(info, keys, held.as_ref());
+    Ok(Decision { advice, properties, marks, bytes_within_limit, bytes_deferred })
 }
 
 /// The table's files, oldest first, with the statistics that the queries can use.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::names;
 use super::sample::{MAX_PREFIX_LENGTH, Sampled};
-use crate::properties::{BLOOM_FILTER_COLUMNS, Reason, is_listable, listed_leaves, lookup};
+use crate::properties::{BLOOM_FILTER_COLUMNS, DEFAULT_INDEXED_COLUMNS, Reason, is_listable, listed_leaves, lookup};
 use crate::{ColumnId, ColumnStats, DataFile, Detail, Properties, TableInfo, Value};
 
 pub(super) struct Wanted<'a> {
@@ -84,10 +84,16 @@ impl<'a> Wanted<'a> {
         (length > ours && min.prefix(ours) == max.prefix(ours) && !self.is_overridden(column)).then_some(length)
     }
 
-    /// Other writers may count the leading columns in another way. A new list must not stop what they collect.
+    /// delta-rs counts a struct as one of the leading columns. A new list must not stop what it collects.
     pub(super) fn keep_others(&mut self) {
-        if !self.added.is_empty() && !self.has_list() && self.table.format.column_stats_prefix.is_none() {
-            let is_kept = |&id: &ColumnId| self.lacks(id) && is_listable(self.table, &self.table.schema[id]);
+        let TableInfo { format, properties, schema, .. } = self.table;
+        if !self.added.is_empty() && !self.has_list() && format.column_stats_prefix.is_none() {
+            let count = lookup(properties, &format.indexed_columns_key()).and_then(|text| text.parse().ok());
+            let leading: Vec<_> = schema.fields().iter().take(count.unwrap_or(DEFAULT_INDEXED_COLUMNS)).collect();
+            let is_kept = |&id: &ColumnId| {
+                let is_leading = leading.iter().any(|field| field.name == schema[id].path[0]);
+                is_leading && self.lacks(id) && is_listable(self.table, &schema[id])
+            };
             self.added.extend(self.bounded.iter().copied().filter(is_kept).collect::<Vec<_>>());
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Evidence;
 use super::demand::Demand;
-use super::keys::Held;
+use super::keys::{Held, Owner};
 use super::sample::Sampled;
 use super::search::Search;
 use crate::backend::Backend;
@@ -53,6 +53,13 @@ impl Scales<'_> {
         if let Some(held) = held {
             let may_stay = held.is_binding || held_share < WORTH_CLUSTERING * now;
             let outcome = may_stay.then(|| self.predict(&held.order)).transpose()?;
+            // Keys that the files do not follow yet, as after a run that had no room, have no head start.
+            let rival = best.filter(|&best| held.owner == Owner::Maintain && share(best) < to_beat);
+            let costs_no_more =
+                |new: &Outcome| outcome.as_ref().is_some_and(|old| new.bytes_to_rewrite <= old.bytes_to_rewrite);
+            if let Some(outcome) = rival.map(|order| self.predict(order)).transpose()?.filter(costs_no_more) {
+                return Ok((Some(outcome), "they serve better than the table's present ones, for no more rewriting"));
+            }
             return Ok(match outcome.filter(|outcome| held.is_binding || self.pays(outcome)) {
                 Some(outcome) => (Some(outcome), held.reason()),
                 None => (None, "clustering again by the keys of the last OPTIMIZE would gain too little"),

@@ -19,10 +19,11 @@ use super::commit::{MAX_ROUNDS, commit, commit_files, kept_changing, require_wri
 use super::listing::{bytes_of, each_file, total_rows};
 use super::spread::Driver;
 use crate::backend::{Backend, Change, FileRequest, NewFile, Operation, Partition, Rewrite};
+use crate::properties::ZORDER_BY;
 use crate::workers::Workers;
 use crate::{ColumnId, DataFile, Result};
 pub(super) use cluster::{Clusterer, Share};
-pub(super) use order::Order;
+pub(super) use order::{Order, keys_by_hand};
 pub(super) use plan::{Group, Plan};
 pub(super) use rewrite::Rewriter;
 pub(super) use scatter::Scatter;
@@ -109,6 +110,10 @@ struct Retry {
 }
 
 pub(crate) fn optimize(table: &dyn Backend, workers: &Workers, options: &OptimizeOptions) -> Result<OptimizeReport> {
+    // Until `maintain` runs again, the keys that it stored may be older than a user's ZORDER BY.
+    let may_be_stale = options.zorder_by.is_empty() && table.info().is_chosen(ZORDER_BY);
+    let newer = if may_be_stale { keys_by_hand(table, workers)? } else { None };
+    let options = &OptimizeOptions { zorder_by: newer.unwrap_or(options.zorder_by.clone()), ..options.clone() };
     let (mut report, mut retry) =
         (OptimizeReport { dry_run: options.dry_run, ..OptimizeReport::default() }, Retry::default());
     let mut replanned = None;

@@ -3,8 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::OptimizeOptions;
+use crate::backend::Backend;
 use crate::parquet_io::Sizing;
-use crate::properties::tuning::suitable_file_size;
+use crate::properties::ZORDER_BY;
+use crate::properties::tuning::{RELEASED_VERSION, suitable_file_size};
+use crate::workers::Workers;
 use crate::{ColumnId, Error, Result, TableInfo};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +58,17 @@ impl Order {
         let text = format!("{} {} {}", self.sizing.target_bytes, self.sizing.max_rows.unwrap_or(0), names.join(","));
         text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
     }
+}
+
+/// The keys of the last clustering, if a user asked for it and has neither set nor released keys since.
+pub(crate) fn keys_by_hand(table: &dyn Backend, workers: &Workers) -> Result<Option<Vec<String>>> {
+    let (info, released) = (table.info(), table.info().released(RELEASED_VERSION));
+    if !info.clustering.is_empty() || info.is_users(ZORDER_BY) && released.is_none() {
+        return Ok(None);
+    }
+    let history = workers.wait(table.history())?.into_iter();
+    let mut since = history.take_while(|entry| released != Some(entry.version.to_string()));
+    Ok(since.find(|entry| !entry.zorder_by.is_empty()).filter(|entry| !entry.automatic).map(|entry| entry.zorder_by))
 }
 
 fn keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {

@@ -32,7 +32,7 @@ pub(crate) struct Plan {
     layout: u32,
     pub(crate) groups: Vec<Group>,
     pub(super) files_considered: u64,
-    pub(super) bytes_deferred: u64,
+    pub(crate) bytes_deferred: u64,
 }
 
 /// Files of one partition that are rewritten together, oldest first.

@@ -107,6 +107,7 @@ def test_values_that_an_export_would_change_are_refused(tmp_path):
         ("to_timestamp", tmp_path / "periods.parquet"),
         ("Python objects", pl.DataFrame({"o": [object()]})),
         ("standard types", pd.Series([1])),
+        ("null as a whole", pd.Series([{"a": 1}, None])),
         (
             "reader's schema",
             pa.RecordBatchReader.from_batches(pa.schema({"x": pa.int64()}), ROWS.select([2]).to_batches()),
@@ -122,6 +123,7 @@ def test_slices_of_nested_structs_and_untyped_nulls_go_in(tmp_path):
     pairs = pa.array([[{"x": n}, None] for n in range(4)], pa.list_(pa.struct({"x": pa.int64()}), 2))
     rows = pa.table({"id": range(4), "c": [{"a": {"x": n}} for n in range(4)], "pair": pairs})
     assert written(tmp_path / "t", rows[1:]) == rows.to_pylist()[1:]
+    assert written(tmp_path / "column", rows["c"][2:]) == rows["c"].to_pylist()[2:]
     assert written(tmp_path / "u", rows.to_reader(max_chunksize=3)) == rows.to_pylist()
     assert written(tmp_path / "u", pl.DataFrame({"id": [9], "c": [None]}))[-1] == {"id": 9, "c": None, "pair": None}
 

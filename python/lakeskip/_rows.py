@@ -1,7 +1,6 @@
 """What each library needs so that its Arrow stream holds the values that its user sees. None is imported for that."""
 
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from lakeskip.errors import InvalidDataError
@@ -9,11 +8,10 @@ from lakeskip.errors import InvalidDataError
 
 def exportable(data: object) -> object:
     if _is(data, "pandas", "DataFrame"):
-        data = _from_pandas(data)
-    elif _is(data, "polars", "DataFrame") or _is(data, "polars", "LazyFrame"):
-        data = _from_polars(data)
-    is_pyarrows = any(_is(data, "pyarrow", kind) for kind in ("Table", "RecordBatch", "RecordBatchReader"))
-    return _from_pyarrow(data) if is_pyarrows else data
+        return _from_pandas(data)
+    if _is(data, "polars", "DataFrame") or _is(data, "polars", "LazyFrame"):
+        return _from_polars(data)
+    return _from_reader(data) if _is(data, "pyarrow", "RecordBatchReader") else data
 
 
 def _is(data: object, library: str, kind: str) -> bool:
@@ -43,27 +41,12 @@ def _leaves(dtype: Any) -> list[Any]:
     return [leaf for member in members for leaf in _leaves(member)] or [dtype]
 
 
-def _from_pyarrow(data: Any) -> object:
-    """A reader exports each batch as if it had the declared schema, whatever it really has."""
-    import pyarrow as pa
+def _from_reader(reader: Any) -> object:
+    """pyarrow exports each batch as if it had the declared schema, whatever it really has."""
 
-    schema, is_reader = data.schema, isinstance(data, pa.RecordBatchReader)
-    copied = [_slices_wrongly(column) for column in schema.types]
-    if not is_reader and not any(copied):
-        return data
+    def checked(batch: Any) -> Any:
+        if (batch.schema.names, batch.schema.types) != (reader.schema.names, reader.schema.types):
+            raise InvalidDataError(f"a batch does not have its reader's schema; cast it. It has:\n{batch.schema}")
+        return batch
 
-    def batches() -> Iterator[Any]:
-        for batch in data if is_reader else pa.RecordBatchReader.from_stream(data):
-            if (batch.schema.names, batch.schema.types) != (schema.names, schema.types):
-                raise InvalidDataError(f"a batch does not have its reader's schema; cast it. It has:\n{batch.schema}")
-            columns = zip(batch.columns, copied, strict=True)
-            yield pa.record_batch([pa.concat_arrays([own]) if copy else own for own, copy in columns], schema=schema)
-
-    return pa.RecordBatchReader.from_batches(schema, batches())
-
-
-def _slices_wrongly(outer: Any) -> bool:
-    """arrow-rs applies a slice's offset twice to a struct in a struct or a fixed-size list. A copy has no offset."""
-    types, members = sys.modules["pyarrow"].types, [outer.field(place).type for place in range(outer.num_fields)]
-    passes_offset = types.is_struct(outer) or types.is_fixed_size_list(outer)
-    return any(passes_offset and types.is_struct(member) or _slices_wrongly(member) for member in members)
+    return sys.modules["pyarrow"].RecordBatchReader.from_batches(reader.schema, map(checked, reader))

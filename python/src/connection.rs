@@ -3,16 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use arrow_pyarrow::FromPyArrow;
 use lakeskip::{Format, Tables, reports};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use skipping_core::arrow::array::RecordBatchReader;
-use skipping_core::arrow::ffi_stream::ArrowArrayStreamReader;
 use skipping_core::sql::parse_statements;
-use skipping_core::{Error, ErrorKind, Properties, Settings, WriteOptions, read_input};
+use skipping_core::{Error, Properties, Settings, WriteOptions, read_input};
 
 use crate::calls::{call, exception};
+use crate::input::Input;
 use crate::table::{Shown, SizeArguments, Table, bytes, shown};
 
 #[derive(FromPyObject)]
@@ -69,7 +67,7 @@ impl Connection {
     ) -> PyResult<Shown> {
         let (py, (format, partition_by, properties)) = (data.py(), layout);
         let rows: Box<dyn RecordBatchReader + Send> = match data.hasattr("__arrow_c_stream__")? {
-            true => Box::new(ArrowArrayStreamReader::from_pyarrow_bound(&data).map_err(|cause| unreadable(py, cause))?),
+            true => Box::new(Input::new(&data)?),
             false => read_input(&data.extract::<Vec<PathBuf>>()?).map_err(|error| exception(py, &error))?,
         };
         let (target_file_size, max_rows_per_file) = (bytes(size.target_file_size)?, size.max_rows_per_file);
@@ -95,13 +93,4 @@ impl Connection {
     fn run_task(&self, py: Python<'_>, task: &[u8]) -> PyResult<Vec<u8>> {
         call(py, &self.0.settings, None, async |settings| Tables { settings, ..self.0.clone() }.run_task(task).await)
     }
-}
-
-/// Arrow's import fails with a plain `ValueError`. Whatever else is raised is the producer's own.
-fn unreadable(py: Python<'_>, cause: PyErr) -> PyErr {
-    if !cause.get_type(py).is(py.get_type::<PyValueError>()) {
-        return cause;
-    }
-    let error = Error::new(ErrorKind::InvalidData, format!("cannot take the rows: {}", cause.value(py)));
-    exception(py, &error.hint("give a table or frame whose columns have Arrow's standard types"))
 }

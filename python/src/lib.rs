@@ -2,6 +2,7 @@
 
 mod calls;
 mod connection;
+mod input;
 mod rows;
 mod table;
 

@@ -79,7 +79,7 @@ pub(crate) fn leaf_type(data_type: &DataType) -> Option<Type> {
         Time32(_) | Time64(_) => Type::Time,
         Timestamp(_, zone) => Type::Timestamp { zoned: zone.is_some(), nanos: false },
         Utf8 | LargeUtf8 | Utf8View => Type::String,
-        Binary | LargeBinary | BinaryView => Type::Binary,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(0) => Type::Binary,
         FixedSizeBinary(length) => Type::Fixed(*length),
         Dictionary(_, values) => leaf_type(values)?,
         RunEndEncoded(_, values) => leaf_type(values.data_type())?,

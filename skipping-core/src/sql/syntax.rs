@@ -4,7 +4,7 @@ use sqlparser::ast;
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::{Error, Result};
 
@@ -133,9 +133,13 @@ pub(super) fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
     }
     let tokens = Tokenizer::new(&Databricks, text).with_unescape(false).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| point_at(text, error.location, Error::invalid(error.message)))?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     for TokenWithSpan { token, span } in &mut tokens {
         match token {
+            // The tokenizer ends a comment only at a line feed, so the lines after this one would be dropped.
+            Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r') => {
+                let error = Error::invalid("this comment's line ends in CR alone; save the text with LF or CRLF");
+                return Err(point_at(text, span.start, error));
+            }
             Token::SingleQuotedString(quoted) => *token = Token::SingleQuotedString(unescape(quoted, '\'')),
             Token::DoubleQuotedString(quoted) => *token = Token::SingleQuotedString(unescape(quoted, '"')),
             Token::Word(word) if word.quote_style.is_some() => word.value = word.value.replace("``", "`"),
@@ -145,6 +149,7 @@ pub(super) fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
             _ => {}
         }
     }
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     Ok(tokens)
 }
 

@@ -41,6 +41,7 @@ fn a_mistake_is_pointed_at() {
     assert!(message("ANALYZE TABLE t COMPUTE STATISTICS").contains("expected COMPUTE DELTA STATISTICS"));
     assert!(message("OPTIMIZE t WHERE a = ZORDER BY (a)").contains("expected an expression, found the end"));
     assert!(message("OPTIMIZE ‘t’").contains("typographic quote"));
+    assert!(message("OPTIMIZE t -- only today\rWHERE a = 1\r").contains("LF or CRLF"));
     assert!(message(" ; -- nothing").contains("no statement"));
 }
 

@@ -100,8 +100,8 @@ fn with_unit_first(function: &mut Function) {
 }
 
 /// Settles which words are columns. `user` is one, though the parser sees a function; `@id`, a subquery, and
-/// the `day` of `dateadd(day, …)` are not. `"click"` is a column in most dialects and a string in Spark's: beside a column
-/// that is not quoted that way it is taken for a string.
+/// the `day` of `dateadd(day, …)` are not. `"click"` is a column in most dialects and a string in Spark's: beside
+/// a column that is not quoted that way it is taken for a string.
 pub(super) fn normalised(mut test: Expr) -> Expr {
     let unknown = || Expr::value(Value::Placeholder("?".into()));
     each_part(&mut test, |expr| match expr {

@@ -36,8 +36,8 @@ const MAX_PIECE_BYTES: usize = 1 << 20;
 type Attempt = fn(&mut Parser) -> Option<Vec<Read>>;
 
 pub(super) fn parse(text: &str) -> Vec<Statement> {
-    let mut statements = Vec::new();
-    for (piece, line) in numbered(pieces(text).into_iter().flat_map(|piece| blocks(piece, MAX_PIECE_BYTES)), 1) {
+    let (mut statements, text) = (Vec::new(), text.replace("\r\n", "\n").replace('\r', "\n"));
+    for (piece, line) in numbered(pieces(&text).into_iter().flat_map(|piece| blocks(piece, MAX_PIECE_BYTES)), 1) {
         // Text that cannot be cut into tokens may be many statements, of which one has a stray quote.
         statements.extend(in_best_dialect(piece, line).unwrap_or_else(|| {
             let alone = |(text, line): (&str, u64)| {
@@ -100,7 +100,7 @@ fn pieces(text: &str) -> Vec<&str> {
     while let Some(rest @ [first, after @ ..]) = text.as_bytes().get(place..) {
         let is_quoted = matches!(closer, Some(b"'" | b"\"" | b"`"));
         match (closer, rest) {
-            (_, [b';', ..]) if closer.is_none() || is_quoted && matches!(after, [b'\r' | b'\n', ..]) => {
+            (_, [b';', ..]) if closer.is_none() || is_quoted && after.starts_with(b"\n") => {
                 pieces.push(&text[start..place]);
                 (start, closer) = (place + 1, None);
             }
@@ -169,7 +169,8 @@ fn in_dialect(dialect: &dyn Dialect, text: &str, first_line: u64) -> Option<Vec<
 fn without_merge_stars(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut plain: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     for token in tokens {
-        let after = |keyword| matches!(plain.last().map(|last| &last.token), Some(Token::Word(word)) if word.keyword == keyword);
+        let before = plain.last().map(|last| &last.token);
+        let after = |keyword| matches!(before, Some(Token::Word(word)) if word.keyword == keyword);
         let name = || Token::make_word("x", None);
         let stand_ins = match token.token {
             Token::Mul if after(Keyword::SET) => vec![name(), Token::Eq, name()],

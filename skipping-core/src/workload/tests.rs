@@ -105,6 +105,7 @@ fn the_way_a_file_is_saved_changes_nothing() {
     for text in [
         plain.to_owned(),
         format!("\u{feff}{}", plain.replace('\n', "\r\n")),
+        format!("-- note\n{plain}").replace('\n', "\r"),
         plain.to_uppercase(),
         plain.replace(";\n", "\n"),
         plain.replace(";\n", " /* it's; fine */ -- isn't; it\n\n"),

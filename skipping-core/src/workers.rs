@@ -61,13 +61,12 @@ impl Workers {
         let guard = CancelOnDrop(Cancellation::default());
         let workers =
             Self { settings: settings.clone(), runtime: Handle::current(), pool, memory, abandoned: guard.0.clone() };
-        workers.keep_freed_pages();
         tokio::task::spawn_blocking(move || operation(&workers)).await?
     }
 
     /// A thread frees its rows after each file, and glibc would hand those pages back only to fault them in again.
     /// Once it has seen a large block freed, it keeps twice as much: see `M_MMAP_THRESHOLD` in mallopt(3).
-    fn keep_freed_pages(&self) {
+    pub(crate) fn keep_freed_pages(&self) {
         drop(std::hint::black_box(Vec::<u8>::with_capacity((self.thread_memory() / 8).min(16 << 20))));
     }
 

@@ -80,6 +80,7 @@ pub(crate) struct Output<'a> {
 impl<'a> Output<'a> {
     /// `hidden` fields are stored after the table's own.
     pub(crate) fn new(table: &'a TableInfo, workers: &'a Workers, hidden: &[Field]) -> Result<Self> {
+        workers.keep_freed_pages();
         Ok(Self {
             layout: Layout::new(table, hidden)?,
             workers,

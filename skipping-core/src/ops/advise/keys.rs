@@ -33,13 +33,13 @@ impl Held {
         size: Option<u64>,
     ) -> Result<Option<Self>> {
         let (own, is_users) = (info.own_keys(), !info.clustering.is_empty() || info.is_users(ZORDER_BY));
+        let is_set = by_hand.as_ref().is_none_or(|keys| *keys == own);
         let (keys, owner) = match by_hand {
             Some(keys) => (keys, Owner::LastOptimize),
             None if own.is_empty() => return Ok(None),
             None if is_users => (own, Owner::User),
             None => (own, if info.is_chosen(ADOPTED) { Owner::LastOptimize } else { Owner::Maintain }),
         };
-        let is_set = keys == info.own_keys();
         let plain = Order::of_keys(info, keys, size, None)?;
         let has_files = |order: &Order| {
             let layout = order.layout(info);

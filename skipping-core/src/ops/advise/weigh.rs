@@ -45,20 +45,21 @@ impl Scales<'_> {
         // Keys must earn their keep by what they skip, not by a better codec: so these are shares, not bytes.
         let (share, now) = (|order| self.search.share_read(Some(order)), self.search.share_read(None));
         let held_share = held.map_or(f64::INFINITY, |held| share(&held.order));
-        let to_beat = WORTH_CHANGING_KEYS * held_share;
-        let challenger = best.filter(|&best| share(best) < to_beat.min(WORTH_CLUSTERING * now));
-        if let Some(outcome) = challenger.map(|order| self.predict(order)).transpose()?.filter(|own| self.pays(own)) {
-            return Ok((Some(outcome), "the gain outweighs the rewrite"));
+        let better = best.map(|best| (best, share(best))).filter(|&(_, own)| own < WORTH_CHANGING_KEYS * held_share);
+        let gains_now = better.is_some_and(|(_, own)| own < WORTH_CLUSTERING * now);
+        let may_replace = held.is_some_and(|held| held.owner == Owner::Maintain);
+        let challenger =
+            better.filter(|_| gains_now || may_replace).map(|(order, _)| self.predict(order)).transpose()?;
+        if gains_now && challenger.as_ref().is_some_and(|own| self.pays(own)) {
+            return Ok((challenger, "the gain outweighs the rewrite"));
         }
         if let Some(held) = held {
             let may_stay = held.is_binding || held_share < WORTH_CLUSTERING * now;
             let outcome = may_stay.then(|| self.predict(&held.order)).transpose()?;
             // Keys that the files do not follow yet, as after a run that had no room, have no head start.
-            let rival = best.filter(|&best| held.owner == Owner::Maintain && share(best) < to_beat);
-            let costs_no_more =
-                |new: &Outcome| outcome.as_ref().is_some_and(|old| new.bytes_to_rewrite <= old.bytes_to_rewrite);
-            if let Some(outcome) = rival.map(|order| self.predict(order)).transpose()?.filter(costs_no_more) {
-                return Ok((Some(outcome), "they serve better than the table's present ones, for no more rewriting"));
+            let costs_no_more = |(new, old): (&Outcome, &Outcome)| new.bytes_to_rewrite <= old.bytes_to_rewrite;
+            if may_replace && challenger.as_ref().zip(outcome.as_ref()).is_some_and(costs_no_more) {
+                return Ok((challenger, "they serve better than the table's present ones, for no more rewriting"));
             }
             return Ok(match outcome.filter(|outcome| held.is_binding || self.pays(outcome)) {
                 Some(outcome) => (Some(outcome), held.reason()),

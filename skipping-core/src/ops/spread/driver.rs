@@ -33,8 +33,7 @@ const MAX_TASKS_PER_GROUP: u64 = 256;
 const CONCURRENT_CHECKS: usize = 32;
 
 pub(crate) struct Driver<'a> {
-    backend: &'a dyn Backend,
-    table: &'a TableInfo,
+    table: &'a dyn Backend,
     workers: &'a Workers,
     executor: &'a dyn Executor,
     staging: Staging<'a>,
@@ -52,14 +51,12 @@ struct Large<'a> {
 
 impl<'a> Driver<'a> {
     /// A driver for one wave, if the settings have an executor.
-    pub(crate) fn new(backend: &'a dyn Backend, workers: &'a Workers) -> Option<Self> {
-        let table = backend.info();
+    pub(crate) fn new(table: &'a dyn Backend, workers: &'a Workers) -> Option<Self> {
         Some(Self {
-            backend,
             table,
             workers,
             executor: workers.settings.executor.as_deref()?,
-            staging: Staging::new(table, workers),
+            staging: Staging::new(table.info(), workers),
             also_measured: &[],
         })
     }
@@ -88,7 +85,7 @@ impl<'a> Driver<'a> {
         };
         let runs = runs(files, |file| file.bytes, self.task_bytes(bytes_of(files)));
         let works = runs.map(|run| Work::Measure(run.iter().map(with_columns).collect()));
-        let results = self.staging.begin(self.backend.pin()).and_then(|()| self.map(works));
+        let results = self.staging.begin(self.table.pin()).and_then(|()| self.map(works));
         self.staging.clear(std::iter::empty());
         let mut measured = Vec::new();
         for done in results? {
@@ -102,7 +99,7 @@ impl<'a> Driver<'a> {
     pub(crate) fn rewrite_some(&self, rewriter: &Rewriter, groups: &[Group]) -> Result<Vec<Vec<NewFile>>> {
         let wave =
             runs(groups, Group::bytes, self.tasks_in_a_wave().saturating_mul(TASK_BYTES)).next().unwrap_or_default();
-        let written = self.staging.begin(self.backend.pin()).and_then(|()| self.rewrite(rewriter, wave));
+        let written = self.staging.begin(self.table.pin()).and_then(|()| self.rewrite(rewriter, wave));
         let written = written.and_then(|written| self.require_stored(&written).map(|()| written));
         self.staging.clear(written.iter().flatten().flatten());
         written
@@ -174,7 +171,7 @@ impl<'a> Driver<'a> {
                 all_rows += rows;
             }
             rows_in.push(all_rows);
-            let (cube, partition) = (Cube::new(tree.order.layout(self.table)), &own.group.partition);
+            let (cube, partition) = (Cube::new(tree.order.layout(self.table.info())), &own.group.partition);
             let finish = |(files, pieces)| Work::Finish {
                 tree: tree.clone(),
                 files,
@@ -218,7 +215,7 @@ impl<'a> Driver<'a> {
 
     /// An executor with a store of its own under the same name would otherwise have its rows lost by the commit.
     fn require_stored(&self, written: &[Vec<NewFile>]) -> Result<()> {
-        let storage = &self.table.storage;
+        let storage = &self.table.info().storage;
         let check = async |file: &NewFile| {
             let found = storage.store().head(&storage.path(&storage.child(&file.relative_path))?).await;
             found
@@ -231,7 +228,7 @@ impl<'a> Driver<'a> {
 
     /// Gives exactly one result for each piece of work, in order.
     fn map(&self, works: impl Iterator<Item = Work>) -> Result<Vec<Done>> {
-        let TableInfo { format, id, storage, .. } = self.table;
+        let TableInfo { format, id, storage, .. } = self.table.info();
         let table = Address { format: format.name.into(), id: id.clone(), root: storage.root().into() };
         let memory_limit =
             (self.workers.settings.memory_limit / self.workers.threads() as u64).max(Settings::MIN_MEMORY);

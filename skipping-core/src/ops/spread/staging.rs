@@ -1,4 +1,4 @@
-//! The folder through which the tasks of one wave get their table, pass samples and rows, and say which files they wrote.
+//! The folder through which one wave's tasks get their table, pass samples and rows, and say which files they wrote.
 
 use std::collections::HashSet;
 use std::ops::Range;

@@ -18,6 +18,8 @@ from harness.proxy import Proxy
 
 pytestmark = pytest.mark.parametrize("kind", [DeltaRs, PyIcebergFolder])
 
+KILLS = 40
+
 
 def noise(rows):
     return pa.table(
@@ -35,7 +37,7 @@ def test_kill_9_at_any_moment(kind, tmp_path):
     pq.write_table(data.events(0, rows), source := tmp_path / "rows.parquet")
     commands = [["write", peer.name, source], ["optimize", peer.name, "--zorder-by=key", "--full"]]
     copies, killed = 1, 0
-    for command in commands * 25:
+    for command in commands * 200:
         started = time.monotonic()
         peer.ours(*command)
         duration, copies = time.monotonic() - started, copies + (command[0] == "write")
@@ -46,9 +48,11 @@ def test_kill_9_at_any_moment(kind, tmp_path):
         counts = set(np.bincount(peer.ours.scan(peer.name)["id"].to_numpy(), minlength=rows))
         assert counts in ([{copies}, {copies + 1}] if command[0] == "write" else [{copies}])
         copies = counts.pop()
+        if killed == KILLS:
+            break
     # PyIceberg trusts the version hint, which a kill can leave one behind until the next commit.
     peer.ours(*commands[1])
-    assert killed > 15 and set(np.bincount(peer.read()["id"].to_numpy())) == {copies}
+    assert killed == KILLS and set(np.bincount(peer.read()["id"].to_numpy())) == {copies}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -94,7 +94,7 @@ def test_keys_come_from_the_environment_and_never_show(minio, tmp_path, monkeypa
 def test_a_restart_of_the_server_in_mid_run(kind, minio, tmp_path):
     peer, uploads = kind(tmp_path, minio), []
     peer.ours.write(peer.name, data.events(0, 3000), "--format", peer.format, "--max-rows-per-file=300")
-    restart = threading.Thread(target=lambda: (time.sleep(0.3), minio.start()))
+    restart = threading.Thread(target=lambda: (time.sleep(5), minio.start()))
 
     def stop_at_the_third_upload(method, path, forward):
         uploads.extend([path] if method == "PUT" and ".parquet" in path else [])

@@ -71,6 +71,17 @@ def test_an_expired_token_is_renewed(server, name):
     assert sum(path.endswith("/tokens") for _, path in proxy.requests) == 2
 
 
+def test_an_outage_of_some_seconds_is_outlasted(server, theirs, name):
+    statuses = [503, 429, 500, 502, 504]
+
+    def fail_at_first(_method, _path, forward):
+        return (statuses.pop(), [], b"") if statuses else forward()
+
+    with Proxy(server.port, fail_at_first) as proxy:
+        Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(0, 5))
+    assert ids(theirs, name) == list(range(5))
+
+
 @pytest.mark.parametrize("command", ["write", "optimize"])
 @pytest.mark.parametrize("fault", ["rival", "500 before", "500 after", "hang up after", "409 after", "504 and rival"])
 def test_a_commit_lands_exactly_once(command, fault, server, theirs, name):

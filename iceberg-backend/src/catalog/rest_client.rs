@@ -11,7 +11,8 @@ use url::Url;
 use super::CatalogOptions;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
-const READ_ATTEMPTS: u32 = 5;
+/// The pauses between them come to 25 seconds, about as long as a store is waited for.
+const READ_ATTEMPTS: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const KNOWN_PROPERTIES: [&str; 6] = ["token", "credential", "scope", "oauth2-server-uri", "prefix", "warehouse"];
 

@@ -2,6 +2,7 @@
 //!
 //! A *location* is an absolute path or a `scheme://bucket/key`, as plain text with nothing escaped.
 
+mod cloud;
 mod commit;
 
 use std::fmt;
@@ -10,7 +11,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -36,7 +36,7 @@ impl Storage {
     /// Opens a folder, `file://…` or `s3://bucket/prefix`, which need not exist.
     ///
     /// S3 settings come from the `AWS_*` variables and then from `options`, whose keys are those of
-    /// [`AmazonS3ConfigKey`].
+    /// [`AmazonS3ConfigKey`](object_store::aws::AmazonS3ConfigKey).
     pub fn open(location: &str, options: &Properties) -> Result<Self> {
         let invalid = |why: &dyn fmt::Display| Error::invalid(format!("'{location}' is not a table location: {why}"));
         let login =
@@ -59,7 +59,7 @@ impl Storage {
             Some((_, rest)) if rest.starts_with('/') || rest.is_empty() => return Err(invalid(&"it names no bucket")),
             Some((scheme, rest)) => {
                 let origin = format!("{scheme}://{}", rest.split('/').next().unwrap_or(rest));
-                (cloud_store(scheme, &origin, options)?, origin, format!("{scheme}://{rest}"))
+                (cloud::store(scheme, &origin, options)?, origin, format!("{scheme}://{rest}"))
             }
         };
         let root = root.trim_end_matches('/').to_owned();
@@ -226,33 +226,4 @@ fn resolved(path: PathBuf) -> Result<PathBuf> {
         resolved = resolved.canonicalize().unwrap_or(resolved);
     }
     Ok(resolved)
-}
-
-fn cloud_store(scheme: &str, origin: &str, options: &Properties) -> Result<Arc<dyn ObjectStore>> {
-    let options = options.iter().map(|(key, value)| (key.to_lowercase(), value.clone()));
-    match scheme {
-        "s3" => {
-            let mut builder = AmazonS3Builder::from_env().with_url(origin);
-            for (key, value) in options {
-                let unknown = |_| {
-                    Error::invalid(format!(
-                        "unknown storage option '{key}'; S3 takes aws_endpoint, aws_region, aws_access_key_id, aws_secret_access_key, aws_allow_http and their like"
-                    ))
-                };
-                builder = builder.with_config(key.parse::<AmazonS3ConfigKey>().map_err(unknown)?, value);
-            }
-            Ok(Arc::new(builder.build().map_err(Error::invalid)?))
-        }
-        "gs" | "az" | "abfs" | "abfss" => {
-            let prefix = if scheme == "gs" { "google_" } else { "azure_" };
-            let variables = std::env::vars_os()
-                .filter_map(|(key, value)| Some((key.to_str()?.to_lowercase(), value.into_string().ok()?)));
-            let settings = variables.filter(|(key, _)| key.starts_with(prefix)).chain(options);
-            let url = Url::parse(origin).map_err(Error::invalid)?;
-            Ok(object_store::parse_url_opts(&url, settings).map_err(Error::invalid)?.0.into())
-        }
-        _ => Err(Error::invalid(format!(
-            "{scheme}:// is not a store that tables can be opened in; use a folder or s3://"
-        ))),
-    }
 }

@@ -166,6 +166,13 @@ pub(crate) struct Ranked {
     pub(crate) rows_offered: u64,
 }
 
+impl Ranked {
+    /// The share of the offered rows that were kept.
+    pub(crate) fn rate(&self) -> f64 {
+        self.positions.len().max(1) as f64 / self.rows_offered.max(1) as f64
+    }
+}
+
 pub(crate) struct RankedKey {
     pub(crate) values: KeyColumn,
     pub(crate) weight: f64,

@@ -1,9 +1,8 @@
 //! Where to cut one cell: on which key, in what ratio, and on which side of a run of equal values.
 
-use crate::sample::{Ranked, RankedKey};
+use std::ops::RangeInclusive;
 
-/// A cut moves to the edge of a run only while each part keeps this share of its even size.
-const MIN_FILL: f64 = 0.4;
+use crate::sample::{Ranked, RankedKey};
 
 /// Rows that compare below the sampled `row` go left.
 #[derive(Clone, Copy)]
@@ -21,28 +20,50 @@ pub(crate) struct Split {
     pub(crate) right_parts: usize,
 }
 
-/// Splits sampled `rows`, which are to become `parts` parts of at most `capacity` rows, and moves
-/// the left side to the front. Keeping a run whole may cost one more part.
-pub(crate) fn split(sample: &Ranked, rows: &mut [u32], parts: usize, capacity: f64) -> Split {
+/// A place to cut one key.
+struct Choice {
+    key: usize,
+    left_rows: usize,
+    parts: [usize; 2],
+    splits_run: bool,
+    /// Its weighted [`narrowing`].
+    gain: f64,
+}
+
+/// Splits sampled `rows`, which are to become about `parts` parts, and moves the left side to the front.
+///
+/// The widest key is cut at the edge of a run of equal values, if the parts on both sides then have `sizes`; that may
+/// take one part more or less. Otherwise the cut that narrows the rows most is taken, on any key.
+pub(crate) fn split(sample: &Ranked, rows: &mut [u32], parts: usize, sizes: &RangeInclusive<f64>) -> Split {
     let ranks_of = |key: &RankedKey| rows.iter().map(|&row| key.ranks[row as usize]).collect::<Vec<_>>();
     let widths: Vec<f64> = sample.keys.iter().map(|key| key.weight * useful_width(key, &mut ranks_of(key))).collect();
-    let key = widest(&widths);
-    let mut ranks = ranks_of(&sample.keys[key]);
-    let on_edge = [parts, parts + 1].into_iter().find_map(|parts| {
-        let wanted = ranks.len() * left_share(&widths, parts) / parts;
-        let run = Run::at(&mut ranks, wanted);
-        let mut edges = [run.start, run.end];
-        edges.sort_by_key(|edge| edge.abs_diff(wanted));
-        edges.into_iter().find_map(|edge| Some((edge, parts_left_of(edge, ranks.len(), parts, capacity)?, parts)))
-    });
-    let (left_rows, left_parts, parts) = on_edge.unwrap_or_else(|| {
-        let left_parts = left_share(&widths, parts);
-        (rows.len() * left_parts / parts, left_parts, parts)
-    });
+    let choice_on = |key: usize| {
+        let (ranked, mut ranks) = (&sample.keys[key], ranks_of(&sample.keys[key]));
+        let on_edge = [parts, parts + 1, parts - 1].into_iter().filter(|&parts| parts > 1).find_map(|parts| {
+            let wanted = ranks.len() * left_share(&widths, parts) / parts;
+            let run = Run::at(&mut ranks, wanted);
+            let mut edges = [run.start, run.end];
+            edges.sort_by_key(|edge| edge.abs_diff(wanted));
+            edges.into_iter().find_map(|edge| Some((edge, parts_left_of(edge, ranks.len(), parts, sizes)?, parts)))
+        });
+        let (left_rows, left_parts, parts) = on_edge.unwrap_or_else(|| {
+            let left_parts = left_share(&widths, parts);
+            (ranks.len() * left_parts / parts, left_parts, parts)
+        });
+        let gain = ranked.weight * narrowing(ranked, &mut ranks, left_rows);
+        Choice { key, left_rows, parts: [left_parts, parts - left_parts], splits_run: on_edge.is_none(), gain }
+    };
+    let mut best = choice_on(widest(&widths));
+    if best.splits_run {
+        best = (0..widths.len())
+            .map(choice_on)
+            .fold(best, |best, other| if other.gain > best.gain { other } else { best });
+    }
+    let Choice { key, left_rows, parts: [left_parts, right_parts], splits_run, .. } = best;
     let order = |row: u32| tie_order(key, sample.keys.len()).map(move |key| sample.keys[key].ranks[row as usize]);
     rows.select_nth_unstable_by(left_rows, |&a, &b| order(a).cmp(order(b)).then(a.cmp(&b)));
-    let cut = Cut { key, row: rows[left_rows], splits_run: on_edge.is_none() };
-    Split { cut, left_rows, left_parts, right_parts: parts - left_parts }
+    let cut = Cut { key, row: rows[left_rows], splits_run };
+    Split { cut, left_rows, left_parts, right_parts }
 }
 
 /// The keys in the order that they are compared by a cut on `key`.
@@ -76,11 +97,9 @@ pub(crate) fn left_share(widths: &[f64], parts: usize) -> usize {
 }
 
 /// How many parts the rows before `edge` get, if both sides then have acceptable sizes.
-fn parts_left_of(edge: usize, rows: usize, parts: usize, capacity: f64) -> Option<usize> {
+fn parts_left_of(edge: usize, rows: usize, parts: usize, sizes: &RangeInclusive<f64>) -> Option<usize> {
     let even = rows as f64 / parts as f64;
-    let fits = |rows: usize, parts: usize| {
-        rows >= parts && (MIN_FILL * even..=capacity).contains(&(rows as f64 / parts as f64))
-    };
+    let fits = |rows: usize, parts: usize| rows >= parts && sizes.contains(&(rows as f64 / parts as f64));
     let left = ((edge as f64 / even).round() as usize).clamp(1, parts - 1);
     (fits(edge, left) && fits(rows - edge, parts - left)).then_some(left)
 }
@@ -97,6 +116,16 @@ fn useful_width(key: &RankedKey, ranks: &mut [u32]) -> f64 {
         left_rows as f64 * f64::from(end - border) + (ranks.len() - left_rows) as f64 * f64::from(border - low)
     };
     2.0 * saved(run.start, run.rank).max(saved(run.end, key.run_ends[run.rank as usize])) / ranks.len() as f64
+}
+
+/// Twice the mean rank range that a cut after `left_rows` saves a row. A run that is cut stays on both sides.
+fn narrowing(key: &RankedKey, ranks: &mut [u32], left_rows: usize) -> f64 {
+    let (below, &mut first_right, above) = ranks.select_nth_unstable(left_rows);
+    let end_of = |ranks: &[u32]| ranks.iter().max().map(|&rank| key.run_ends[rank as usize]);
+    let (left_end, end) = (end_of(below).unwrap_or(0), end_of(above).unwrap_or(key.run_ends[first_right as usize]));
+    let low = below.iter().copied().min().unwrap_or(first_right);
+    let saved = left_rows as f64 * f64::from(end - left_end) + (above.len() + 1) as f64 * f64::from(first_right - low);
+    2.0 * saved / ranks.len() as f64
 }
 
 /// The places that one value would take if the ranks were sorted.

@@ -77,6 +77,38 @@ fn a_run_that_fits_a_file_stays_whole() {
 }
 
 #[test]
+fn repeated_values_leave_every_file_within_a_fifth_of_its_size() {
+    for seed in 0..60 {
+        let pick = |salt: u64, choices: u64| scramble(seed * 10 + salt) % choices;
+        let key = |salt: u64| {
+            let (values, skew) = (2.0 + pick(salt, 150) as f64, 1 + pick(salt + 3, 4) as i32);
+            ints(&uniform(salt).iter().map(|&v| ((v as f64 / 1e6).powi(skew) * values) as i64).collect::<Vec<_>>())
+        };
+        let (keys, file_rows): (Vec<_>, _) = ((0..=pick(6, 3)).map(key).collect(), ROWS / (3 + pick(7, 60)));
+        for rows in members(&keys, 1.0, files_of(file_rows)) {
+            assert!((0.8..=1.2).contains(&(rows.len() as f64 / file_rows as f64)), "seed {seed}: {}", rows.len());
+        }
+    }
+}
+
+#[test]
+fn a_refitted_tree_evens_out_sizes() {
+    let values = uniform(1);
+    let (keys, size) = ([ints(&values)], |row: usize| if values[row] < 200_000 { 16 } else { 1 });
+    let sizes = |tree: &SplitTree| {
+        let mut sizes = vec![0; tree.cells()];
+        tree.route(&keys, 0).unwrap().iter().enumerate().for_each(|(row, &cell)| sizes[cell as usize] += size(row));
+        sizes
+    };
+    let shape = Shape { cell_rows: ROWS / 120, ..files_of(ROWS / 12) };
+    let by_rows = tree(&keys, 0.5, shape);
+    let first_sizes = sizes(&by_rows);
+    let by_size = by_rows.refitted(shape, Some(&first_sizes));
+    let files: Vec<u64> = by_size.files().iter().map(|cells| sizes(&by_size)[cells.clone()].iter().sum()).collect();
+    assert!(files.len() == 12 && files.iter().all(|size| (17_000..23_000).contains(size)), "{files:?}");
+}
+
+#[test]
 fn equal_and_null_keys_still_fill_files_evenly() {
     for key in [ints(&vec![7; ROWS as usize]), Arc::new(Int64Array::new_null(ROWS as usize))] {
         let cells = members(&[key.clone(), key], 1.0, files_of(ROWS / 6));

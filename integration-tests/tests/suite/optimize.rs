@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use skipping_core::*;
 
 use crate::lake::*;
@@ -12,6 +13,8 @@ on_both_formats!(
     where_chooses_whole_files,
     clustering_serves_every_key,
     clustering_is_incremental,
+    files_reach_their_size_however_rows_compress,
+    large_rows_under_few_keys_stay_in_order,
     little_memory_gives_the_same_layout,
     max_bytes_leaves_the_rest_for_the_next_run,
     each_group_can_be_its_own_commit,
@@ -73,6 +76,53 @@ async fn clustering_is_incremental(lake: Lake) {
         assert_eq!(table.optimize(again).await.unwrap().files_removed, files);
     }
     assert_eq!(lake.rows().await, sorted(lines(&events(0..5200))));
+}
+
+/// Rows that take more room once clustered by `key`, rows that take less, and rows that are long under some keys.
+pub(crate) fn hard_to_size() -> [RecordBatch; 3] {
+    let noise = |seed: i64, words: i64| (0..words).map(|word| format!("{:x}", scattered(seed, word))).collect();
+    let rows = |key: &dyn Fn(i64) -> i64, text: &dyn Fn(i64) -> String| {
+        batch([("key", longs((0..12_000).map(key))), ("text", strings((0..12_000).map(text)))])
+    };
+    let (any, few) = (|row| scattered(row, 90) % 1_000_000, |row| scattered(row, 91) % 1500);
+    [
+        rows(&any, &|row| noise(row / 8, 12)),
+        rows(&few, &|row| noise(few(row), 30)),
+        rows(&any, &|row| noise(row, if any(row) < 200_000 { 20 } else { 2 })),
+    ]
+}
+
+pub(crate) const TARGET: u64 = 40_000;
+
+pub(crate) fn by_key_to_target() -> OptimizeOptions {
+    OptimizeOptions { target_file_size: Some(TARGET), ..OptimizeOptions::zorder_by(["key"]) }
+}
+
+pub(crate) async fn assert_near_target(lake: &Lake) {
+    let sizes: Vec<_> = lake.open().await.files(None).await.unwrap().files.iter().map(|file| file.bytes).collect();
+    assert!(sizes.iter().all(|size| size.abs_diff(TARGET) <= TARGET / 4), "{sizes:?}");
+}
+
+async fn files_reach_their_size_however_rows_compress(lake: Lake) {
+    for rows in hard_to_size() {
+        let lake = Lake::new(lake.format);
+        lake.write(rows.clone(), files_of(3000)).await.optimize(by_key_to_target()).await.unwrap();
+        assert_near_target(&lake).await;
+        assert_eq!(lake.rows().await, sorted(lines(&rows)));
+    }
+}
+
+async fn large_rows_under_few_keys_stay_in_order(lake: Lake) {
+    let keys = || (0..20_000).map(|row| row * 7919 % 20_000);
+    let text = |key: i64| format!("{key:0width$}", width = if key < 600 { 50_000 } else { 1 });
+    let table = lake.write(batch([("key", longs(keys())), ("text", strings(keys().map(text)))]), files_of(5000)).await;
+    let mut table = table.with_settings(Settings { memory_limit: Settings::MIN_MEMORY, ..Settings::default() });
+    assert_eq!(table.optimize(OptimizeOptions::zorder_by(["key"])).await.unwrap().files_added, 1);
+    assert_eq!(
+        scan(&table, ScanOptions { columns: vec!["key".into()], ..ScanOptions::default() }).await,
+        lines(&batch([("key", longs(0..20_000))]))
+    );
+    assert_eq!(table.count(ScanOptions::matching("CAST(text AS INT) = key")).await.unwrap(), 20_000);
 }
 
 async fn little_memory_gives_the_same_layout(lake: Lake) {

@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex};
 use skipping_core::*;
 
 use crate::lake::*;
+use crate::optimize::{assert_near_target, by_key_to_target, hard_to_size};
 use crate::store::{Moment, Script};
 
 on_both_formats!(
     one_large_group_gets_the_layout_of_one_machine,
+    a_wrong_guess_at_the_size_is_corrected_as_on_one_machine,
     repeated_tasks_double_no_row_and_leave_no_file,
     a_failed_or_lost_task_commits_nothing,
     a_task_that_outlasts_its_run_leaves_no_file,
@@ -88,6 +90,22 @@ async fn one_large_group_gets_the_layout_of_one_machine(lake: Lake) {
     assert!(matches!(executor.stages.lock().unwrap()[..], [3..=4, 3..=4, 3..=4]), "sample, route and finish");
     assert_eq!(rows_by_file(&lake).await, rows_by_file(&twin).await);
     assert!(!lake.open().await.optimize(zorder(&["kind", "user"], 400)).await.unwrap().committed);
+}
+
+async fn a_wrong_guess_at_the_size_is_corrected_as_on_one_machine(lake: Lake) {
+    for rows in hard_to_size() {
+        let (lake, twin) = (Lake::new(lake.format), Lake::new(lake.format));
+        twin.write(rows.clone(), files_of(3000)).await.optimize(by_key_to_target()).await.unwrap();
+        lake.write(rows, files_of(3000)).await;
+        let executor = Arc::new(Elsewhere { times: 2, ..Elsewhere::new(&lake) });
+        let report = executor.open().await.optimize(by_key_to_target()).await.unwrap();
+        assert!(matches!(executor.stages.lock().unwrap()[..], [_, _, 1, _, 1, ..]), "route and probe twice");
+        assert_near_target(&lake).await;
+        assert_eq!(
+            (rows_by_file(&lake).await, data_files(&lake).await),
+            (rows_by_file(&twin).await, 4 + report.files_added)
+        );
+    }
 }
 
 async fn repeated_tasks_double_no_row_and_leave_no_file(lake: Lake) {

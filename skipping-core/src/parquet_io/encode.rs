@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field as ArrowField, Float32Type, Float64Type};
-use bytes::Bytes;
+use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterPropertiesPtr;
@@ -19,9 +19,35 @@ use crate::stats::ColumnCollector;
 use crate::workers::{COLUMN_MEMORY, Workers};
 use crate::{Error, FileStats, Result};
 
+const BLOCK_BYTES: usize = 256 << 10;
+
+/// Finished bytes. As one buffer, a row group would be copied as it grew, and held until its last part was stored.
+struct Blocks(PutPayloadMut);
+
+impl Blocks {
+    fn new() -> Self {
+        Self(PutPayloadMut::new().with_block_size(BLOCK_BYTES))
+    }
+
+    fn take(&mut self) -> PutPayload {
+        std::mem::replace(self, Self::new()).0.freeze()
+    }
+}
+
+impl std::io::Write for Blocks {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 pub(super) struct Encoder<'a> {
     workers: &'a Workers,
-    file: SerializedFileWriter<Vec<u8>>,
+    file: SerializedFileWriter<Blocks>,
     columns: Vec<TopColumn<'a>>,
     /// With very many columns, their encoders together outweigh the rows. The rows then wait here, and
     /// each column is encoded and closed in one go.
@@ -61,7 +87,7 @@ impl<'a> Encoder<'a> {
             })
         };
         let mut columns = layout.fields.iter().enumerate().map(top).collect::<Result<Vec<_>>>()?;
-        let file = SerializedFileWriter::new(Vec::new(), root, properties)?;
+        let file = SerializedFileWriter::new(Blocks::new(), root, properties)?;
         for (id, detail) in layout.selection.collected() {
             let column = &layout.table.schema[id];
             // A column that is not stored, being void, is counted along with the first.
@@ -105,7 +131,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// Ends the row group in progress, and gives the bytes that are ready to store.
-    pub(super) fn end_row_group(&mut self) -> Result<Bytes> {
+    pub(super) fn end_row_group(&mut self) -> Result<PutPayload> {
         if std::mem::take(&mut self.pending_rows) > 0 {
             let backlog = self.backlog.as_mut().map(std::mem::take).unwrap_or_default();
             self.backlog_bytes = 0;
@@ -118,15 +144,15 @@ impl<'a> Encoder<'a> {
             }
             group.close()?;
         }
-        Ok(std::mem::take(self.file.inner_mut()).into())
+        Ok(self.file.inner_mut().take())
     }
 
     /// Ends a file whose last row group has ended: its last bytes, its footer and its statistics.
-    pub(super) fn finish(mut self) -> Result<(Bytes, ParquetMetaData, FileStats)> {
+    pub(super) fn finish(mut self) -> Result<(PutPayload, ParquetMetaData, FileStats)> {
         let footer = self.file.finish()?;
         let stats =
             self.columns.into_iter().flat_map(|column| column.collectors).map(ColumnCollector::finish).collect();
-        Ok((std::mem::take(self.file.inner_mut()).into(), footer, stats))
+        Ok((self.file.inner_mut().take(), footer, stats))
     }
 }
 

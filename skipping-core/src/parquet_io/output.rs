@@ -38,6 +38,11 @@ impl Sizing {
         }
         Ok(Self { target_bytes: target_bytes.unwrap_or_else(|| table.target_file_size()), max_rows })
     }
+
+    /// The rows of this size that reach the target.
+    pub(crate) fn rows_of(self, row_bytes: f64) -> u64 {
+        ((self.target_bytes as f64 / row_bytes) as u64).max(1)
+    }
 }
 
 /// Files that were clustered together.
@@ -121,8 +126,8 @@ impl<'a> Output<'a> {
         Ok(encoder.bytes_written() as f64 / rows.max(1) as f64)
     }
 
-    /// The bytes and rows of a file of the batches that `produce` gives, where an empty one ends a row group.
-    pub(crate) fn measure_file(&self, produce: impl FnOnce(Sink) -> Result<()>) -> Result<(u64, u64)> {
+    /// The bytes of a file of the batches that `produce` gives, where an empty one ends a row group.
+    pub(crate) fn measure_file(&self, produce: impl FnOnce(Sink) -> Result<()>) -> Result<u64> {
         let (mut encoder, mut bytes) = (None, 0);
         produce(&mut |batch| {
             let encoder = match &mut encoder {
@@ -132,11 +137,11 @@ impl<'a> Output<'a> {
             if batch.num_rows() > 0 {
                 encoder.write(&batch)
             } else {
-                encoder.end_row_group().map(|done| bytes += done.len())
+                encoder.end_row_group().map(|done| bytes += done.content_length())
             }
         })?;
-        let Some((tail, footer, _)) = encoder.map(Encoder::finish).transpose()? else { return Ok((0, 0)) };
-        Ok(((bytes + tail.len()) as u64, footer.file_metadata().num_rows() as u64))
+        let tail = encoder.map(Encoder::finish).transpose()?.map_or(0, |(tail, ..)| tail.content_length());
+        Ok((bytes + tail) as u64)
     }
 
     /// Waits until the files are stored, and gives them up to a commit: from here on they are never deleted.

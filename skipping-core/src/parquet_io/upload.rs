@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use bytes::Bytes;
+use object_store::PutPayload;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
@@ -48,10 +48,13 @@ pub(crate) struct Upload<'a> {
 }
 
 impl Upload<'_> {
-    pub(crate) fn write(&mut self, bytes: Bytes) -> Result<()> {
-        self.bytes += bytes.len() as u64;
+    pub(crate) fn write(&mut self, blocks: PutPayload) -> Result<()> {
+        self.bytes += blocks.content_length() as u64;
         let Some(writer) = &mut self.writer else { return Ok(()) };
-        self.uploads.workers.wait(writer.put(bytes)).map_err(|error| unwritable(&self.location, error.into()))
+        // A list, since a payload frees its blocks only all at once.
+        let blocks: Vec<_> = blocks.into_iter().collect();
+        let put = blocks.into_iter().try_for_each(|block| self.uploads.workers.wait(writer.put(block)));
+        put.map_err(|error| unwritable(&self.location, error.into()))
     }
 
     /// Gives the file's size. It is stored only once [`Uploads::settle`] says so.

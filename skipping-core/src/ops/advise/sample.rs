@@ -209,8 +209,17 @@ impl Sampled {
         self.rows.div_ceil(self.file_rows) as usize
     }
 
-    /// The files that the group would be clustered into, going by at most `effort` sampled rows.
-    pub(super) fn clustered(&self, order: &Order, row_bytes: f64, effort: usize) -> Vec<DataFile> {
+    /// The files that the group would be clustered into if rows kept their size, going by at most `effort` sampled rows.
+    pub(super) fn roughly_clustered(&self, order: &Order, effort: usize) -> Vec<DataFile> {
+        self.cut_into_files(order, self.bytes as f64 / self.rows as f64, self.file_rows, effort)
+    }
+
+    /// The files that the group would be clustered into, where a clustered row takes `row_bytes`.
+    pub(super) fn clustered(&self, order: &Order, row_bytes: f64) -> Vec<DataFile> {
+        self.cut_into_files(order, row_bytes, order.sizing.rows_of(row_bytes), usize::MAX)
+    }
+
+    fn cut_into_files(&self, order: &Order, row_bytes: f64, file_rows: u64, effort: usize) -> Vec<DataFile> {
         let mut rows = self.shuffled[..effort.min(self.len())].to_vec();
         rows.sort_unstable();
         let scale = self.rows as f64 / rows.len() as f64;
@@ -219,7 +228,7 @@ impl Sampled {
             Arc::new(rows.iter().map(rank).collect::<Int64Array>()) as ArrayRef
         };
         let keys: Vec<ArrayRef> = order.keys.iter().filter_map(|id| self.columns.get(id)).map(key).collect();
-        let file_rows = ((self.file_rows as f64 / scale).round() as u64).max(MIN_FILE_ROWS);
+        let file_rows = ((file_rows as f64 / scale).round() as u64).max(MIN_FILE_ROWS);
         let sample = Sample::new(1.0, usize::MAX).weighted(&order.weights);
         let shape = Shape { file_rows, max_file_rows: None, cell_rows: u64::MAX };
         let cells = sample.offer(&keys, 0).and_then(|()| SplitTree::build(sample, shape)?.route(&keys, 0));
@@ -239,10 +248,6 @@ impl Sampled {
             }
         };
         files.into_values().map(file).collect()
-    }
-
-    pub(super) fn row_bytes(&self) -> f64 {
-        self.bytes as f64 / self.rows as f64
     }
 
     /// The statistics of a file of `count` rows, of which these were sampled.

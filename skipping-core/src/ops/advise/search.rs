@@ -131,7 +131,7 @@ impl Search<'_> {
                 (ROWS_PER_FILE * group.expected_files() * self.sampled.len()).clamp(*EFFORT.start(), *EFFORT.end());
             let files = order.map_or_else(
                 || group.files.clone(),
-                |order| group.clustered(order, group.row_bytes(), effort / self.sampled.len()),
+                |order| group.roughly_clustered(order, effort / self.sampled.len()),
             );
             let scale = group.weight * group.bytes as f64 / (total * bytes_of(&files).max(1) as f64);
             shares.iter_mut().zip(self.replay.bytes(&files)).for_each(|(share, bytes)| *share += bytes * scale);

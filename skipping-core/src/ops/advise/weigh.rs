@@ -96,7 +96,7 @@ impl Scales<'_> {
             let row_bytes =
                 Source::new(&rewriter, files, Share::all(workers)).rehearse(REHEARSAL_BYTES / sampled.len() as u64)?;
             before += group.weight * replay.with_statistics(files, &sampled);
-            after += group.weight * replay.mean_bytes(&group.clustered(order, row_bytes, usize::MAX));
+            after += group.weight * replay.mean_bytes(&group.clustered(order, row_bytes));
         }
         // The groups that were not sampled are taken to gain as much as those that stand for them.
         let is_whole = busiest.len() == groups.len() || before == 0.0;

@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use zorder::{Cells, Sample, Shape, SplitTree, gather};
+use zorder::{Cells, Sample, SplitTree};
 
-use super::{Order, Scatter};
+use super::{Destination, Order, Scatter};
 use crate::backend::{NewFile, Partition};
-use crate::parquet_io::{Cube, Output, PAGE_ROWS, ROW_GROUP_ROWS, Sizing, batch_bytes};
+use crate::parquet_io::{Cube, Output, Sizing, batch_bytes};
 use crate::workers::{Sink, Workers};
 use crate::{Result, TableInfo};
 
@@ -18,15 +18,6 @@ const MIN_SAMPLE: u64 = 1 << 17;
 
 /// A limit on rows is kept by leaving room for the sampling error, which a larger sample shrinks.
 const SAMPLE_FACTOR_UNDER_ROW_LIMIT: u64 = 8;
-
-/// What ordering one row of a cell takes, besides the row: for each key, and once.
-const ORDERING_BYTES: usize = 40;
-
-/// Rows are gathered faster from a cell that is one row group, even a fifth oversize, than from a larger one.
-const QUICK_CELL_ROWS: u64 = ROW_GROUP_ROWS as u64 * 5 / 6;
-
-/// Past this many cells, each one's share of a batch gets too small for that to pay.
-const MAX_QUICK_CELLS: u64 = 1024;
 
 /// The threads and memory that one group may use.
 #[derive(Clone, Copy)]
@@ -68,23 +59,6 @@ impl Clusterer<'_> {
         Sample::new(rate, self.share.cell_memory / 2).weighted(&self.order.weights)
     }
 
-    /// The input's size says little about the output's, whose codec may differ, so some rows are tried.
-    /// Also gives the memory that all rows would take.
-    pub(super) fn shape(&self, trial: &[RecordBatch], rows: u64) -> Result<(Shape, u64)> {
-        let (trial_rows, sizing) = (trial.iter().map(RecordBatch::num_rows).sum::<usize>(), self.order.sizing);
-        let row_memory = trial.iter().map(batch_bytes).sum::<usize>() / trial_rows.max(1)
-            + ORDERING_BYTES * (self.order.keys.len() + 1);
-        let memory = rows * row_memory as u64;
-        let file_rows = if memory < sizing.target_bytes {
-            rows
-        } else {
-            (sizing.target_bytes as f64 / self.output.measure_row(trial)?) as u64
-        };
-        let cell_rows =
-            ((self.workers.thread_memory() / 2 / row_memory) as u64).min(QUICK_CELL_ROWS.max(rows / MAX_QUICK_CELLS));
-        Ok((Shape { file_rows: file_rows.max(1), max_file_rows: sizing.max_rows, cell_rows: cell_rows.max(1) }, memory))
-    }
-
     /// Rows that do not all fit are all spilled: the page cache then has the memory, and can give it back.
     pub(crate) fn cells(&self, memory: u64) -> Cells {
         let budget = if memory <= self.share.cell_memory as u64 { self.share.cell_memory } else { 0 };
@@ -94,19 +68,35 @@ impl Clusterer<'_> {
     /// Sends the consecutive rows that `read` gives, which were sampled from `position` on, to their cells.
     pub(super) fn route<T>(
         &self,
-        tree: &SplitTree,
-        cells: &Cells,
+        to: &Destination,
         mut position: u64,
         read: impl FnOnce(Sink) -> Result<T>,
     ) -> Result<T> {
-        let mut scatter = Scatter::new(cells, self.workers);
+        let mut scatter = Scatter::new(&to.cells, self.workers);
         let outcome = read(&mut |batch| {
-            let (rows, destinations) = (batch.num_rows() as u64, tree.route(&self.keys_of(&batch)?, position)?);
-            scatter.add(batch, destinations, position, tree.cells())?;
+            let (rows, cells) = (batch.num_rows() as u64, to.tree.route(&self.keys_of(&batch)?, position)?);
+            to.note(&batch, &cells);
+            scatter.add(batch, cells, position, to.tree.cells())?;
             position += rows;
             Ok(())
         })?;
         scatter.flush().map(|()| outcome)
+    }
+
+    /// Gives the rows of a cell, which keeps them.
+    pub(super) fn each_batch(&self, cells: &Cells, cell: usize, sink: Sink) -> Result<()> {
+        cells.peek(cell).try_for_each(|batch| self.workers.check().and_then(|()| sink(batch?)))
+    }
+
+    /// Offers the rows of a cell to a sample, from position 0.
+    pub(super) fn sampled(&self, sample: Sample, cells: &Cells, cell: usize) -> Result<Sample> {
+        let mut position = 0;
+        self.each_batch(cells, cell, &mut |batch| {
+            sample.offer(&self.keys_of(&batch)?, position)?;
+            position += batch.num_rows() as u64;
+            Ok(())
+        })?;
+        Ok(sample)
     }
 
     /// Writes these of the tree's files.
@@ -125,7 +115,7 @@ impl Clusterer<'_> {
             let (sizing, mut own_cells) =
                 (Sizing { target_bytes: u64::MAX, ..self.order.sizing }, tree.files()[number].clone());
             let mut writer = self.output.writer(partition, sizing).in_cube(cube, number);
-            let arrange = |cell, sink: Sink| self.arrange(tree, cells.drain(cell).collect::<Result<_, _>>()?, sink);
+            let arrange = |cell, sink: Sink| self.arrange(tree, cells, cell, sink).map(|()| drop(cells.drain(cell)));
             let mut write =
                 |batch: RecordBatch| if batch.num_rows() == 0 { writer.end_row_group() } else { writer.write(batch) };
             if lanes_per_file > 1 {
@@ -155,50 +145,17 @@ impl Clusterer<'_> {
                 break;
             }
         }
-        let (shape, _) = self.shape(&trial, rows)?;
+        let (shape, _) = self.guess_shape(&trial, rows)?;
         let files = rows / shape.file_rows.min(shape.max_file_rows.unwrap_or(u64::MAX));
         if files < 2 {
             return Ok(None);
         }
-        let (sample, mut position) = (self.empty_sample(self.sample_rate(Some(rows), files)), 0);
-        for batch in waiting.peek(cell) {
-            let batch = batch?;
-            self.workers.check()?;
-            sample.offer(&self.keys_of(&batch)?, position)?;
-            position += batch.num_rows() as u64;
-        }
+        let sample = self.sampled(self.empty_sample(self.sample_rate(Some(rows), files)), waiting, cell)?;
+        let route = |to: &Destination, _| self.route(to, 0, |sink| self.each_batch(waiting, cell, sink));
         // The waiting rows already have the memory for cells.
-        let (tree, cells) = (SplitTree::build(sample, shape)?, self.cells(u64::MAX));
-        self.route(&tree, &cells, 0, |sink| {
-            waiting.drain(cell).try_for_each(|batch| self.workers.check().and(sink(batch?)))
-        })?;
+        let (Destination { tree, cells, .. }, ()) =
+            self.route_to_fit(SplitTree::build(sample, shape)?, u64::MAX, route)?;
+        drop(waiting.drain(cell));
         self.write(&tree, &cells, 0..tree.files().len(), partition, Cube::new(self.order.layout(self.table))).map(Some)
-    }
-
-    /// Gives a cell's rows as row groups of equal size, each ended by an empty batch. Their borders, and
-    /// those of their pages, are the tree's cuts.
-    pub(super) fn arrange(&self, tree: &SplitTree, chunks: Vec<RecordBatch>, sink: Sink) -> Result<()> {
-        let rows: usize = chunks.iter().map(RecordBatch::num_rows).sum();
-        if rows == 0 {
-            return Ok(());
-        }
-        let group_rows = rows.div_ceil(rows.div_ceil(ROW_GROUP_ROWS)).next_multiple_of(PAGE_ROWS);
-        let keys = chunks.iter().map(|chunk| self.keys_of(chunk)).collect::<Result<Vec<_>>>()?;
-        let order = tree.arrange(&keys, &[group_rows, PAGE_ROWS])?;
-
-        let row_bytes = chunks.iter().map(batch_bytes).sum::<usize>() / rows + 1;
-        let batch_rows = PAGE_ROWS.min(1 << (self.workers.batch_bytes() / row_bytes).max(1).ilog2());
-        // Each batch draws on the whole cell, so a column is gathered for several while it is in the cache.
-        let batches_at_once = (self.workers.thread_memory() / 6 / (batch_rows * row_bytes)).clamp(1, 8);
-        for row_group in order.chunks(group_rows) {
-            for places in row_group.chunks(batches_at_once * batch_rows) {
-                let rows = gather(&chunks, places)?;
-                for start in (0..places.len()).step_by(batch_rows) {
-                    sink(rows.slice(start, batch_rows.min(places.len() - start)))?;
-                }
-            }
-            sink(RecordBatch::new_empty(chunks[0].schema()))?;
-        }
-        Ok(())
     }
 }

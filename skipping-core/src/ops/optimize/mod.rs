@@ -3,7 +3,10 @@
 //! The plan has no side effects and is the dry run. It is a list of groups, each of which can be
 //! rewritten and committed without the others.
 
+mod arrange;
 mod cluster;
+mod fit;
+mod load;
 mod order;
 mod plan;
 mod rewrite;
@@ -23,6 +26,8 @@ use crate::properties::ZORDER_BY;
 use crate::workers::Workers;
 use crate::{ColumnId, DataFile, Result};
 pub(super) use cluster::{Clusterer, Share};
+pub(super) use fit::{Correction, Destination, MAX_CORRECTIONS, probes, surely_fits};
+pub(super) use load::Load;
 pub(super) use order::{Order, keys_by_hand};
 pub(super) use plan::{Group, Plan};
 pub(super) use rewrite::Rewriter;

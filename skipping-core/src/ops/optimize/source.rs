@@ -1,13 +1,13 @@
-//! A table's files as the rows to cluster. They are read twice: their keys for the sample, and then whole.
+//! A table's files as the rows to cluster. Their keys are read for the sample, and then the whole rows.
 
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
-use zorder::{Cells, Sample, Shape, SplitTree};
+use zorder::{Sample, Shape, SplitTree};
 
 use super::plan::expected_files;
-use super::{Clusterer, Rewriter, Share};
+use super::{Clusterer, Destination, Rewriter, Share};
 use crate::backend::{NewFile, Partition};
 use crate::ops::listing::{bytes_of, total_rows};
 use crate::parquet_io::{Cube, Part, Request};
@@ -15,9 +15,6 @@ use crate::{DataFile, Error, ErrorKind, Result};
 
 /// The parts whose first rows are encoded to learn a row's size.
 const TRIAL_PARTS: usize = 4;
-
-/// The cells that a rehearsal encodes.
-const REHEARSAL_CELLS: usize = 6;
 
 /// Consecutive parts of the files that are clustered together.
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,14 +73,9 @@ impl<'a> Source<'a> {
 
     /// Gives the rows read and the files written.
     pub(super) fn cluster(&self, partition: &Partition) -> Result<(u64, Vec<NewFile>)> {
-        let (sample, rows) = self.sample(self.sample_rate())?;
-        if rows == 0 {
-            return Ok((0, Vec::new()));
-        }
-        let (shape, memory) = self.shape(rows)?;
-        let (tree, cells) = (SplitTree::build(sample, shape)?, self.clusterer.cells(memory));
-        let (rows_in, cube) = (self.route(&tree, &cells)?, Cube::new(self.rewriter.order.layout(self.rewriter.table)));
-        Ok((rows_in, self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?))
+        let Some((Destination { tree, cells, .. }, rows)) = self.routed()? else { return Ok((0, Vec::new())) };
+        let cube = Cube::new(self.rewriter.order.layout(self.rewriter.table));
+        Ok((rows, self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?))
     }
 
     /// The bytes that a row would take once clustered, which its new neighbours decide. About `bytes` are
@@ -91,21 +83,18 @@ impl<'a> Source<'a> {
     pub(crate) fn rehearse(self, bytes: u64) -> Result<f64> {
         let stride = bytes_of(self.files).div_ceil(bytes).max(1) as usize;
         let some = Self { stride, ..self };
-        let (sample, rows) = some.sample(some.sample_rate() * stride as f64)?;
+        some.routed()?.map_or(Ok(0.0), |(routed, _)| some.clusterer.row_bytes(&routed))
+    }
+
+    /// Also gives the rows read. `None` without live rows.
+    fn routed(&self) -> Result<Option<(Destination, u64)>> {
+        let (sample, rows) = self.sample(self.sample_rate() * self.stride as f64)?;
         if rows == 0 {
-            return Ok(0.0);
+            return Ok(None);
         }
-        let (shape, memory) = some.shape(rows)?;
-        let (tree, cells) = (SplitTree::build(sample, shape)?, some.clusterer.cells(memory));
-        some.route(&tree, &cells)?;
-        let count = tree.cells().min(REHEARSAL_CELLS);
-        let chosen = (0..count).map(|place| (2 * place + 1) * tree.cells() / (2 * count));
-        let sizes = some.rewriter.workers.map(some.clusterer.share.lanes, chosen, |cell| {
-            let chunks = cells.drain(cell).collect::<Result<_, _>>()?;
-            some.rewriter.output.measure_file(|sink| some.clusterer.arrange(&tree, chunks, sink))
-        })?;
-        let (bytes, rows) = sizes.iter().fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
-        Ok(bytes as f64 / rows.max(1) as f64)
+        let (shape, memory) = self.shape(rows)?;
+        let route = |to: &Destination, is_repeat| self.route(to, is_repeat);
+        self.clusterer.route_to_fit(SplitTree::build(sample, shape)?, memory, route).map(Some)
     }
 
     /// Each part, with the position of its first row. Both passes see the same rows at the same positions.
@@ -133,10 +122,10 @@ impl<'a> Source<'a> {
         Ok((sample, rows.iter().sum()))
     }
 
-    /// The shape for these many live rows, and the memory that they would take.
+    /// The first shape for these many live rows, and the memory that they would take.
     pub(crate) fn shape(&self, rows: u64) -> Result<(Shape, u64)> {
         // On a pool thread, whose allocator then reuses the trial's memory for the real work.
-        self.rewriter.workers.on_pool(|| self.clusterer.shape(&self.trial_rows(rows * self.stride as u64)?, rows))
+        self.rewriter.workers.on_pool(|| self.clusterer.guess_shape(&self.trial_rows(rows * self.stride as u64)?, rows))
     }
 
     /// The first rows of parts from across the group: about as many as a file will hold, if that is few.
@@ -165,13 +154,13 @@ impl<'a> Source<'a> {
         Ok(trial)
     }
 
-    /// Gives the rows read.
-    pub(crate) fn route(&self, tree: &SplitTree, cells: &Cells) -> Result<u64> {
+    /// Gives the rows read. A repeat is no progress.
+    pub(crate) fn route(&self, to: &Destination, is_repeat: bool) -> Result<u64> {
         let Rewriter { workers, reader, .. } = self.rewriter;
         let rows = workers.map(self.clusterer.share.lanes, self.parts(), |(part, position)| {
-            self.clusterer.route(tree, cells, position, |sink| {
+            self.clusterer.route(to, position, |sink| {
                 reader.read(&part, self.rewriter.whole_rows(), &mut |batch| {
-                    workers.advance(batch.num_rows());
+                    workers.advance(if is_repeat { 0 } else { batch.num_rows() });
                     sink(batch)
                 })
             })

@@ -1,23 +1,20 @@
 //! Cutting work into tasks, and putting their results together.
 //!
-//! A small group is one task. A large one is clustered in three stages, which lay it out exactly as one
-//! machine would: sample the keys, route the rows to cells in staged files, and finish the cells as files.
+//! A small group is one task. A large one is sampled by several, and then goes through further [stages](super::large).
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use uuid::Uuid;
 
 use super::Executor;
-use super::staging::{Piece, Staging};
-use super::task::{Address, Done, EqualityDeletes, Reply, Task, Tree, Work, decode, encode};
+use super::large::Large;
+use super::staging::Staging;
+use super::task::{Address, Done, EqualityDeletes, Reply, Task, Work, decode, encode};
 use crate::backend::{Backend, Deletes, NewFile};
-use crate::ops::commit::require_all_rows;
 use crate::ops::listing::bytes_of;
 use crate::ops::optimize::{Group, Rewriter, Share, Slice, Source};
-use crate::parquet_io::Cube;
 use crate::workers::Workers;
 use crate::{ColumnId, DataFile, Detail, Error, FileStats, Result, Settings, TableInfo};
 
@@ -33,20 +30,11 @@ const MAX_TASKS_PER_GROUP: u64 = 256;
 const CONCURRENT_CHECKS: usize = 32;
 
 pub(crate) struct Driver<'a> {
-    table: &'a dyn Backend,
-    workers: &'a Workers,
+    pub(super) table: &'a dyn Backend,
+    pub(super) workers: &'a Workers,
     executor: &'a dyn Executor,
-    staging: Staging<'a>,
+    pub(super) staging: Staging<'a>,
     also_measured: &'a [ColumnId],
-}
-
-/// A large group on its way through the stages.
-struct Large<'a> {
-    /// Its place in the wave.
-    place: usize,
-    group: &'a Group,
-    slices: Vec<Slice>,
-    sampled: Vec<Done>,
 }
 
 impl<'a> Driver<'a> {
@@ -119,7 +107,7 @@ impl<'a> Driver<'a> {
                 small.push(part_of(&group.files));
             } else {
                 let slices = Slice::cut(&group.files, task_bytes.max(group.bytes() / MAX_TASKS_PER_GROUP));
-                large.push(Large { place, group, slices, sampled: Vec::new() });
+                large.push(Large { place, group, slices });
             }
         }
 
@@ -137,80 +125,10 @@ impl<'a> Driver<'a> {
             let Done::Written(files) = done else { return Err(misfit()) };
             bundle.iter().zip(files).for_each(|((place, _), files)| written[*place].extend(files));
         }
-        large.iter_mut().for_each(|own| own.sampled = results.by_ref().take(own.slices.len()).collect());
-        for (place, files) in self.cluster(rewriter, large)? {
+        for (place, files) in self.cluster(rewriter, &large, results)? {
             written[place] = files;
         }
         Ok(written)
-    }
-
-    /// The second and third stage.
-    fn cluster(&self, rewriter: &Rewriter, mut large: Vec<Large>) -> Result<Vec<(usize, Vec<NewFile>)>> {
-        let mut planned = Vec::new();
-        for own in &mut large {
-            if let Some(tree) = self.stage_tree(rewriter, own.group, std::mem::take(&mut own.sampled))? {
-                let (files, tasks) = (tree.size.0, tree.size.0.min(own.slices.len()));
-                let finishers: Vec<Range<usize>> =
-                    (0..tasks).map(|task| files * task / tasks..files * (task + 1) / tasks).collect();
-                planned.push((&*own, tree, finishers));
-            }
-        }
-        let routes = planned.iter().flat_map(|(own, tree, finishers)| {
-            own.slices.iter().map(|slice| Work::Route {
-                tree: tree.clone(),
-                slice: slice.clone(),
-                finishers: finishers.clone(),
-            })
-        });
-        let (mut routed, mut finishes, mut rows_in) = (self.map(routes)?.into_iter(), Vec::new(), Vec::new());
-        for (own, tree, finishers) in &planned {
-            let (mut all_pieces, mut all_rows) = (vec![Vec::<Piece>::new(); finishers.len()], 0);
-            for done in routed.by_ref().take(own.slices.len()) {
-                let Done::Routed { pieces, rows } = done else { return Err(misfit()) };
-                all_pieces.iter_mut().zip(pieces).for_each(|(all, own)| all.extend(own));
-                all_rows += rows;
-            }
-            rows_in.push(all_rows);
-            let (cube, partition) = (Cube::new(tree.order.layout(self.table.info())), &own.group.partition);
-            let finish = |(files, pieces)| Work::Finish {
-                tree: tree.clone(),
-                files,
-                pieces,
-                partition: partition.clone(),
-                cube,
-            };
-            finishes.extend(finishers.iter().cloned().zip(all_pieces).map(finish));
-        }
-        let (mut finished, mut written) = (self.map(finishes.into_iter())?.into_iter(), Vec::new());
-        for ((own, _, finishers), rows_in) in planned.iter().zip(rows_in) {
-            let mut all_files = Vec::new();
-            for done in finished.by_ref().take(finishers.len()) {
-                let Done::Written(files) = done else { return Err(misfit()) };
-                all_files.extend(files.concat());
-            }
-            require_all_rows(rows_in, &all_files)?;
-            written.push((own.place, all_files));
-        }
-        Ok(written)
-    }
-
-    /// `None` for a group without live rows.
-    fn stage_tree(&self, rewriter: &Rewriter, group: &Group, sampled: Vec<Done>) -> Result<Option<Tree>> {
-        let share = Share::one_thread(self.workers);
-        let (merged, mut all_rows) = (rewriter.clusterer(share).empty_sample(1.0), 0);
-        for done in sampled {
-            let Done::Sampled { sample, rows } = done else { return Err(misfit()) };
-            merged.merge(&sample)?;
-            all_rows += rows;
-        }
-        if all_rows == 0 {
-            return Ok(None);
-        }
-        let ((shape, _), sample) = (Source::new(rewriter, &group.files, share).shape(all_rows)?, merged.to_bytes()?);
-        let (order, name) = (rewriter.order.clone(), self.staging.write("sample-", sample.clone())?);
-        let tree = Tree { order, sample: name, file_rows: shape.file_rows, cell_rows: shape.cell_rows, size: (0, 0) };
-        let built = tree.build(&sample)?;
-        Ok(Some(Tree { size: (built.files().len(), built.cells()), ..tree }))
     }
 
     /// An executor with a store of its own under the same name would otherwise have its rows lost by the commit.
@@ -227,7 +145,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Gives exactly one result for each piece of work, in order.
-    fn map(&self, works: impl Iterator<Item = Work>) -> Result<Vec<Done>> {
+    pub(super) fn map(&self, works: impl Iterator<Item = Work>) -> Result<Vec<Done>> {
         let TableInfo { format, id, storage, .. } = self.table.info();
         let table = Address { format: format.name.into(), id: id.clone(), root: storage.root().into() };
         let memory_limit =
@@ -262,7 +180,7 @@ impl<'a> Driver<'a> {
     }
 }
 
-fn misfit() -> Error {
+pub(super) fn misfit() -> Error {
     Error::internal("a task gave the result of another kind of task")
 }
 

@@ -4,6 +4,7 @@
 //! driver takes its result. The driver takes one result for each task, so running a task twice is harmless.
 
 mod driver;
+mod large;
 mod staging;
 mod task;
 

@@ -77,31 +77,39 @@ impl<'a> Staging<'a> {
         self.workers.wait(self.storage.read(&self.location(name)))
     }
 
-    /// Stores cells as one file, and gives the pieces of each range of them.
-    pub(super) fn store_cells(
-        &self,
-        cells: &Cells,
-        ranges: impl Iterator<Item = Range<usize>>,
-    ) -> Result<Vec<Vec<Piece>>> {
+    /// Stores the first `count` cells as one file, and gives the pieces of each `wanted` range of them.
+    pub(super) fn store_cells(&self, cells: &Cells, count: usize, wanted: &[Range<usize>]) -> Result<Vec<Vec<Piece>>> {
         let (uploads, file) = (Uploads::new(self.storage, self.workers), Uuid::new_v4().as_u128());
-        let (mut upload, mut end, mut all) =
-            (uploads.begin(&format!("{}/{}", self.folder, rows_name(file)))?, 0, Vec::new());
-        for range in ranges {
-            let mut pieces: Vec<Piece> = Vec::new();
-            for chunk in range.flat_map(|cell| cells.export(cell)) {
+        let mut upload = uploads.begin(&format!("{}/{}", self.folder, rows_name(file)))?;
+        let (mut chunks_by_cell, mut end) = (vec![Vec::new(); count], 0);
+        for (cell, chunks) in chunks_by_cell.iter_mut().enumerate() {
+            for chunk in cells.export(cell) {
                 let (chunk, start) = (chunk?, end);
                 end += chunk.len() as u64;
-                match pieces.last_mut().filter(|last| end - last.bytes.start <= PIECE_BYTES) {
-                    Some(last) => last.bytes.end = end,
-                    None => pieces.push(Piece { file, bytes: start..end }),
-                }
+                chunks.push(start..end);
                 self.workers.check()?;
                 upload.write(chunk.into())?;
             }
-            all.push(pieces);
         }
         let stored = upload.finish().and_then(|_| uploads.settle());
-        self.unless_too_late(stored, vec![self.location(&rows_name(file))]).map(|()| all)
+        self.unless_too_late(stored, vec![self.location(&rows_name(file))])?;
+        let pieces_of = |range: &Range<usize>| {
+            let mut pieces: Vec<Piece> = Vec::new();
+            for chunk in chunks_by_cell[range.clone()].iter().flatten() {
+                match pieces.last_mut().filter(|last| chunk.end - last.bytes.start <= PIECE_BYTES) {
+                    Some(last) => last.bytes.end = chunk.end,
+                    None => pieces.push(Piece { file, bytes: chunk.clone() }),
+                }
+            }
+            pieces
+        };
+        Ok(wanted.iter().map(pieces_of).collect())
+    }
+
+    /// Removes the files that hold these pieces.
+    pub(super) fn drop_pieces<'p>(&self, pieces: impl Iterator<Item = &'p Piece>) {
+        let files: HashSet<u128> = pieces.map(|piece| piece.file).collect();
+        self.discard(files.into_iter().map(|file| self.location(&rows_name(file))));
     }
 
     pub(super) fn load_pieces(&self, pieces: &[Piece], mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {

@@ -11,7 +11,7 @@ use zorder::{Shape, SplitTree};
 use super::staging::{Piece, Staging, read_pin};
 use crate::backend::{Backend, EqualityDelete, NewFile, Partition};
 use crate::ops::analyze::measure;
-use crate::ops::optimize::{Group, Order, Rewriter, Share, Slice, Source};
+use crate::ops::optimize::{Correction, Destination, Group, Load, Order, Rewriter, Share, Slice, Source};
 use crate::parquet_io::{Cube, Reader};
 use crate::workers::Workers;
 use crate::{ColumnId, DataFile, Detail, Error, ErrorKind, FileStats, Result, Settings, Storage};
@@ -57,11 +57,17 @@ pub(super) enum Work {
         slice: Slice,
         rate: f64,
     },
-    /// Stages the rows of a slice, apart for each of `finishers`: the files that one later task writes.
+    /// Stages the rows of a slice, and tells where those of each of the `wanted` ranges of cells are.
     Route {
         tree: Tree,
         slice: Slice,
-        finishers: Vec<Range<usize>>,
+        wanted: Vec<Range<usize>>,
+    },
+    /// Judges the files' size by the loads of all cells and the pieces of some.
+    Probe {
+        tree: Tree,
+        loads: Vec<Load>,
+        pieces: Vec<Piece>,
     },
     Finish {
         tree: Tree,
@@ -79,6 +85,7 @@ pub(super) struct Tree {
     pub(super) sample: String,
     pub(super) file_rows: u64,
     pub(super) cell_rows: u64,
+    pub(super) corrections: Vec<Correction>,
     /// The files and the cells that it must have.
     pub(super) size: (usize, usize),
 }
@@ -92,11 +99,13 @@ pub(super) enum Done {
         sample: Vec<u8>,
         rows: u64,
     },
-    /// The pieces for each finisher.
+    /// The pieces of each wanted range.
     Routed {
         pieces: Vec<Vec<Piece>>,
+        loads: Vec<Load>,
         rows: u64,
     },
+    Probed(Option<Correction>),
 }
 
 pub(super) type Reply = (u128, Result<Done, (ErrorKind, String)>);
@@ -187,7 +196,7 @@ impl Work {
             Self::Measure(files) => files.iter_mut().map(|(file, _)| file).collect(),
             Self::Rewrite(_, groups) => groups.iter_mut().flat_map(|group| &mut group.files).collect(),
             Self::Sample { slice, .. } | Self::Route { slice, .. } => slice.files.iter_mut().collect(),
-            Self::Finish { .. } => Vec::new(),
+            Self::Probe { .. } | Self::Finish { .. } => Vec::new(),
         }
     }
 
@@ -202,6 +211,10 @@ impl Work {
         let hand_over = |rewriter: &Rewriter, files: Vec<Vec<NewFile>>| {
             rewriter.output.release(&files.concat())?;
             staging.hand_over(&files.concat()).map(|()| Done::Written(files))
+        };
+        let fetch = |rewriter: &Rewriter, pieces: &[Piece]| {
+            let (cells, schema) = (rewriter.clusterer(share).cells(u64::MAX), rewriter.cell_schema()?);
+            staging.load_pieces(pieces, |bytes| Ok(cells.import(&schema, bytes)?)).map(|()| cells)
         };
         match self {
             Self::Measure(files) => {
@@ -221,20 +234,26 @@ impl Work {
                     Source::of_slice(&Rewriter::new(table, workers, &order)?, &slice, share).sample(rate)?;
                 Ok(Done::Sampled { sample: sample.to_bytes()?, rows })
             }
-            Self::Route { tree, slice, finishers } => {
+            Self::Route { tree, slice, wanted } => {
                 let rewriter = Rewriter::new(table, workers, &tree.order)?;
-                let (tree, cells) = (tree.rebuilt(staging)?, rewriter.clusterer(share).cells(u64::MAX));
-                let rows = Source::of_slice(&rewriter, &slice, share).route(&tree, &cells)?;
-                let own_cells = |files: Range<usize>| tree.files()[files.start].start..tree.files()[files.end - 1].end;
-                Ok(Done::Routed { pieces: staging.store_cells(&cells, finishers.into_iter().map(own_cells))?, rows })
+                let to = Destination::new(tree.rebuilt(staging)?, rewriter.clusterer(share).cells(u64::MAX));
+                let rows = Source::of_slice(&rewriter, &slice, share).route(&to, false)?;
+                Ok(Done::Routed {
+                    pieces: staging.store_cells(&to.cells, to.tree.cells(), &wanted)?,
+                    loads: to.loads(),
+                    rows,
+                })
+            }
+            Self::Probe { tree, loads, pieces } => {
+                let rewriter = Rewriter::new(table, workers, &tree.order)?;
+                let (tree, cells) = (tree.rebuilt(staging)?, fetch(&rewriter, &pieces)?);
+                rewriter.clusterer(share).correction(&tree, &cells, &loads).map(Done::Probed)
             }
             Self::Finish { tree, files, pieces, partition, cube } => {
                 let mut rewriter = Rewriter::new(table, workers, &tree.order)?;
                 rewriter.output.also_measure(also_measured);
-                let (clusterer, schema) = (rewriter.clusterer(share), rewriter.cell_schema()?);
-                let (tree, cells) = (tree.rebuilt(staging)?, clusterer.cells(u64::MAX));
-                staging.load_pieces(&pieces, |bytes| Ok(cells.import(&schema, bytes)?))?;
-                hand_over(&rewriter, vec![clusterer.write(&tree, &cells, files, &partition, cube)?])
+                let (tree, cells) = (tree.rebuilt(staging)?, fetch(&rewriter, &pieces)?);
+                hand_over(&rewriter, vec![rewriter.clusterer(share).write(&tree, &cells, files, &partition, cube)?])
             }
         }
     }
@@ -246,7 +265,7 @@ impl Tree {
         whole.merge(sample)?;
         let shape =
             Shape { file_rows: self.file_rows, max_file_rows: self.order.sizing.max_rows, cell_rows: self.cell_rows };
-        Ok(SplitTree::build(whole, shape)?)
+        Ok(self.corrections.iter().fold(SplitTree::build(whole, shape)?, |tree, correction| correction.of(tree)))
     }
 
     /// A tree with other cells would leave rows in a cell that no task writes.

@@ -14,7 +14,8 @@ from harness import data
 from harness import spark as sparks
 from harness.cli import lakeskip
 from harness.peers import PyIceberg
-from measure import Rows, Run, Snapshot, in_turn, ours, paths, size, theirs
+from harness.usage import Run
+from measure import Rows, Snapshot, in_turn, ours, paths, size, theirs
 
 KEY_SETS = ["l_shipdate,l_partkey", "l_shipdate,l_partkey,l_suppkey"]
 
@@ -176,6 +177,8 @@ def awkward_tables() -> Iterator[tuple[str, list[pa.Table], list[str]]]:
     )
     texts = [random.bytes(8).hex() * (300_000 // 16) for _ in range(100)]
     yield "9,000 strings of 300 KB: 2.5 GiB in one column", [keyed(100, text=texts) for _ in range(90)], []
+    yield "3,000 strings of 300 KB that hardly compress", [data.payloads(3000, 1, 300_000)], []
+    yield "The same under 0.3% of the keys of 1,000,000 rows", [data.payloads(1_000_000, 0.003, 300_000)], []
     yield (
         "10,000 partitions, 2,000,000 rows",
         [keyed(2_000_000, part=random.integers(10_000, size=2_000_000))],

@@ -8,6 +8,7 @@ from pathlib import Path
 import advice
 import clustering
 import planning
+import sizes
 import skipping
 import spread
 from measure import Rows
@@ -16,6 +17,7 @@ BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
     "skipping": skipping.files_kept,
     "zorder": clustering.against_peers,
     "spark": clustering.against_spark,
+    "sizes": sizes.near_the_target,
     "memory": clustering.under_a_limit,
     "scale": clustering.at_ten_times_the_size,
     "shapes": clustering.awkward_shapes,

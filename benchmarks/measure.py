@@ -1,47 +1,22 @@
-"""Wall time and peak memory of a fresh process."""
+"""Running lakeskip and its peers in turn, on the same tables."""
 
-import json
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from harness import usage
 from harness.cli import lakeskip
+from harness.usage import Run
 
 Rows = Iterator[dict[str, object]]
 REPEATS = int(os.environ.get("LAKESKIP_BENCHMARK_REPEATS", "3"))
 
-# A child starts with its parent's peak memory, so a small process of its own starts it.
-LAUNCHER = """
-import os, sys, time
-started = time.perf_counter()
-_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
-print(time.perf_counter() - started, usage.ru_maxrss / 1024)
-sys.exit(status != 0)
-"""
-
-
-@dataclass
-class Run:
-    seconds: float
-    mebibytes: float
-    report: Any
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.mebibytes:,.0f} MiB"
-
 
 def measured(command: list[str]) -> Run:
     os.sync()  # Otherwise a job pays for writing out what the one before it left.
-    ran = subprocess.run([sys.executable, "-S", "-c", LAUNCHER, *command], capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stderr
-    *_, report, figures = ran.stdout.splitlines()
-    seconds, mebibytes = map(float, figures.split())
-    return Run(seconds, mebibytes, json.loads(report))
+    return usage.run(command)
 
 
 def ours(*arguments: object) -> Run:

@@ -11,7 +11,8 @@ import clustering
 from harness import data
 from harness.cli import lakeskip
 from harness.peers import DeltaRs, PyIcebergFolder
-from measure import Rows, Run, in_turn, paths
+from harness.usage import Run
+from measure import Rows, in_turn, paths
 
 PREDICATES = [
     "dest = 'SFO'",

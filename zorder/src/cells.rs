@@ -74,6 +74,11 @@ impl Cells {
         lock(&self.held).cells.get(&cell).into_iter().flatten().map(|chunk| chunk.rows).sum()
     }
 
+    /// The bytes of a cell's packed rows. Unpacked, they take about as many or more.
+    pub fn bytes(&self, cell: usize) -> usize {
+        lock(&self.held).cells.get(&cell).into_iter().flatten().map(|chunk| chunk.length).sum()
+    }
+
     /// The rows of a cell, which keeps them.
     pub fn peek(&self, cell: usize) -> impl Iterator<Item = Result<RecordBatch>> {
         self.batches(self.chunks(cell))

@@ -102,8 +102,7 @@ fn a_refitted_tree_evens_out_sizes() {
     };
     let shape = Shape { cell_rows: ROWS / 120, ..files_of(ROWS / 12) };
     let by_rows = tree(&keys, 0.5, shape);
-    let first_sizes = sizes(&by_rows);
-    let by_size = by_rows.refitted(shape, Some(&first_sizes));
+    let by_size = by_rows.refitted(shape, Some(&sizes(&by_rows)));
     let files: Vec<u64> = by_size.files().iter().map(|cells| sizes(&by_size)[cells.clone()].iter().sum()).collect();
     assert!(files.len() == 12 && files.iter().all(|size| (17_000..23_000).contains(size)), "{files:?}");
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
@@ -35,7 +36,7 @@ pub struct Shape {
 
 /// Assigns rows to cells, and cells to files.
 pub struct SplitTree {
-    pub(crate) sample: Ranked,
+    pub(crate) sample: Arc<Ranked>,
     shape: Shape,
     /// The root is last.
     nodes: Vec<Node>,
@@ -86,14 +87,14 @@ impl SplitTree {
     pub fn build(sample: Sample, shape: Shape) -> Result<Self> {
         let sample = sample.rank()?;
         let rows = (0..sample.positions.len() as u32).collect();
-        Ok(Self::fit(sample, rows, shape))
+        Ok(Self::fit(sample.into(), rows, shape))
     }
 
     /// Fits another tree to the same sample. Given the real size of each of this tree's cells, in any unit, it evens
     /// out sizes instead of rows: the rows of `shape` are then rows of the mean size.
-    pub fn refitted(self, shape: Shape, cell_sizes: Option<&[u64]>) -> Self {
+    pub fn refitted(&self, shape: Shape, cell_sizes: Option<&[u64]>) -> Self {
         let Some(sizes) = cell_sizes.filter(|sizes| sizes.iter().any(|&size| size > 0)) else {
-            return Self::fit(self.sample, self.rows, shape);
+            return Self::fit(self.sample.clone(), self.rows.clone(), shape);
         };
         let (total, mut sum, mut rows) = (sizes.iter().map(|&size| u128::from(size)).sum::<u128>(), 0, Vec::new());
         for (cell, &size) in self.borders.windows(2).zip(sizes) {
@@ -102,10 +103,10 @@ impl SplitTree {
                 (&self.rows[cell[0]..cell[1]], (self.rows.len() as u128 * sum / total) as usize - rows.len());
             rows.extend((0..count).map(|place| own[place * own.len() / count]));
         }
-        Self::fit(self.sample, rows, shape)
+        Self::fit(self.sample.clone(), rows, shape)
     }
 
-    fn fit(sample: Ranked, mut rows: Vec<u32>, shape: Shape) -> Self {
+    fn fit(sample: Arc<Ranked>, mut rows: Vec<u32>, shape: Shape) -> Self {
         let (file, cell) = (Size::of_file(shape, &sample), Size::of(shape.cell_rows, sample.rate()));
         let mut tree = Self { sample, shape, nodes: Vec::new(), files: Vec::new(), rows: Vec::new(), borders: vec![0] };
         let files = file.parts(rows.len());

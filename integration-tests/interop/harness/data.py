@@ -34,6 +34,16 @@ def events(first: int, count: int) -> pa.Table:
     return pa.table({"id": ids, "part": ids % 3, "key": ids * 7919 % 1009})
 
 
+def payloads(rows: int, share: float, length: int) -> pa.Table:
+    """Random text of 20 letters, and of `length` in the rows with the lowest `share` of the key `a`."""
+    random = np.random.default_rng(1)
+    keys = random.random(rows)
+    offsets = np.append(0, np.where(keys < share, length, 20).cumsum())
+    letters = random.integers(ord("a"), ord("q"), size=offsets[-1], dtype=np.uint8)
+    text = pa.LargeStringArray.from_buffers(rows, pa.py_buffer(offsets), pa.py_buffer(letters))
+    return pa.table({"a": keys, "b": random.random(rows), "text": text})
+
+
 def layout(paths: list[str], keys: list[str], queries: int = 1000) -> dict[str, float]:
     """The mean share of rows in the files that a query must open, for ranges of 1% around random rows.
 

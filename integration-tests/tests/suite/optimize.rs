@@ -14,6 +14,7 @@ on_both_formats!(
     clustering_serves_every_key,
     clustering_is_incremental,
     files_reach_their_size_however_rows_compress,
+    a_row_that_outweighs_a_file_leaves_the_others_whole,
     large_rows_under_few_keys_stay_in_order,
     little_memory_gives_the_same_layout,
     max_bytes_leaves_the_rest_for_the_next_run,
@@ -78,8 +79,9 @@ async fn clustering_is_incremental(lake: Lake) {
     assert_eq!(lake.rows().await, sorted(lines(&events(0..5200))));
 }
 
-/// Rows that take more room once clustered by `key`, rows that take less, and rows that are long under some keys.
-pub(crate) fn hard_to_size() -> [RecordBatch; 3] {
+/// Rows that take more room once clustered by `key`, and rows that take less. Then rows that under some keys are long,
+/// only look so, or compress less.
+pub(crate) fn hard_to_size() -> [RecordBatch; 5] {
     let noise = |seed: i64, words: i64| (0..words).map(|word| format!("{:x}", scattered(seed, word))).collect();
     let rows = |key: &dyn Fn(i64) -> i64, text: &dyn Fn(i64) -> String| {
         batch([("key", longs((0..12_000).map(key))), ("text", strings((0..12_000).map(text)))])
@@ -89,6 +91,8 @@ pub(crate) fn hard_to_size() -> [RecordBatch; 3] {
         rows(&any, &|row| noise(row / 8, 12)),
         rows(&few, &|row| noise(few(row), 30)),
         rows(&any, &|row| noise(row, if any(row) < 200_000 { 20 } else { 2 })),
+        rows(&any, &|row| if any(row) < 20_000 { "same".repeat(1000) } else { noise(row, 6) }),
+        rows(&any, &|row| format!("{:0>100.100}", noise(row, if any(row) < 400_000 { 14 } else { 3 }))),
     ]
 }
 
@@ -110,6 +114,16 @@ async fn files_reach_their_size_however_rows_compress(lake: Lake) {
         assert_near_target(&lake).await;
         assert_eq!(lake.rows().await, sorted(lines(&rows)));
     }
+}
+
+async fn a_row_that_outweighs_a_file_leaves_the_others_whole(lake: Lake) {
+    let text =
+        |row| (0..if row == 5000 { 500_000 } else { 4 }).map(|word| format!("{:x}", scattered(row, word))).collect();
+    let rows = batch([("key", longs(0..12_000)), ("text", strings::<String>((0..12_000).map(text)))]);
+    let mut table = lake.write(rows, files_of(3000)).await;
+    table.optimize(by_key_to_target()).await.unwrap();
+    let sizes: Vec<_> = table.files(None).await.unwrap().files.iter().map(|file| file.bytes).collect();
+    assert_eq!(sizes.iter().filter(|size| size.abs_diff(TARGET) > TARGET / 4).count(), 1, "{sizes:?}");
 }
 
 async fn large_rows_under_few_keys_stay_in_order(lake: Lake) {

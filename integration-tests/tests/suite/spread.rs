@@ -99,7 +99,7 @@ async fn a_wrong_guess_at_the_size_is_corrected_as_on_one_machine(lake: Lake) {
         lake.write(rows, files_of(3000)).await;
         let executor = Arc::new(Elsewhere { times: 2, ..Elsewhere::new(&lake) });
         let report = executor.open().await.optimize(by_key_to_target()).await.unwrap();
-        assert!(matches!(executor.stages.lock().unwrap()[..], [_, _, 1, _, 1, ..]), "route and probe twice");
+        assert!(executor.stages.lock().unwrap().len() > 4, "more than sample, route, one probe and finish");
         assert_near_target(&lake).await;
         assert_eq!(
             (rows_by_file(&lake).await, data_files(&lake).await),

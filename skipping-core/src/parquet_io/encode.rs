@@ -119,10 +119,11 @@ impl<'a> Encoder<'a> {
         self.workers.map(self.workers.threads(), columns.into_iter(), timed).map(drop)
     }
 
-    /// The memory that the row group in progress takes.
-    pub(super) fn pending_memory(&self) -> usize {
-        self.backlog_bytes
-            + self.columns.iter().flat_map(|column| &column.writers).map(ArrowColumnWriter::memory_size).sum::<usize>()
+    /// Whether the row group in progress has used up its memory.
+    pub(super) fn is_full(&self) -> bool {
+        let encoded: usize =
+            self.columns.iter().flat_map(|column| &column.writers).map(ArrowColumnWriter::memory_size).sum();
+        self.backlog_bytes + encoded > self.workers.thread_memory() / 3
     }
 
     /// The bytes of the finished row groups.

@@ -135,10 +135,12 @@ impl<'a> Output<'a> {
                 none => none.insert(Encoder::new(&self.layout, self.workers, self.layout.properties(&batch)?.into())?),
             };
             if batch.num_rows() > 0 {
-                encoder.write(&batch)
-            } else {
-                encoder.end_row_group().map(|done| bytes += done.content_length())
+                encoder.write(&batch)?;
             }
+            if batch.num_rows() == 0 || encoder.is_full() {
+                bytes += encoder.end_row_group()?.content_length();
+            }
+            Ok(())
         })?;
         let tail = encoder.map(Encoder::finish).transpose()?.map_or(0, |(tail, ..)| tail.content_length());
         Ok((bytes + tail) as u64)
@@ -228,7 +230,7 @@ impl<'a> RollingWriter<'a> {
             batch = batch.slice(rows, batch.num_rows() - rows);
             self.output.workers.advance(rows);
 
-            let is_full = rows >= room || file.encoder.pending_memory() > self.output.workers.thread_memory() / 3;
+            let is_full = rows >= room || file.encoder.is_full();
             self.open = Some(file);
             if is_full {
                 self.end_row_group()?;

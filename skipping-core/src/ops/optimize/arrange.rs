@@ -3,6 +3,7 @@
 use arrow::array::RecordBatch;
 use zorder::{Cells, Sample, Shape, SplitTree, gather};
 
+use super::fit::UNLIMITED;
 use super::{Clusterer, Destination};
 use crate::Result;
 use crate::parquet_io::{PAGE_ROWS, ROW_GROUP_ROWS, batch_bytes};
@@ -24,10 +25,6 @@ impl Clusterer<'_> {
         self.workers.thread_memory() / 2
     }
 
-    fn memory_of(&self, batch: &RecordBatch) -> usize {
-        batch_bytes(batch) + batch.num_rows() * self.ordering_bytes()
-    }
-
     /// Gives a cell's rows as row groups, each ended by an empty batch. The cell keeps them.
     pub(super) fn arrange(&self, tree: &SplitTree, cells: &Cells, cell: usize, sink: Sink) -> Result<()> {
         if let Some(chunks) = self.rows_if_they_fit(cells, cell)? {
@@ -35,19 +32,23 @@ impl Clusterer<'_> {
         }
         // Cells are planned for rows of the mean size, and those under some keys may be far larger. Every piece has
         // fewer rows than the cell, unless the sample could not hold two keys.
-        let pieces = self.divided(cells, cell)?;
-        match pieces.tree.cells() {
+        let (pieces, count) = self.divided(cells, cell)?;
+        match count {
             1 => self.arrange_in_memory(tree, cells.peek(cell).collect::<Result<_, _>>()?, sink),
-            count => (0..count).try_for_each(|piece| self.arrange(tree, &pieces.cells, piece, sink)),
+            _ => (0..count).try_for_each(|piece| self.arrange(tree, &pieces, piece, sink)),
         }
     }
 
     fn rows_if_they_fit(&self, cells: &Cells, cell: usize) -> Result<Option<Vec<RecordBatch>>> {
-        let (mut chunks, mut memory) = (Vec::new(), 0);
+        let room = (self.planned_cell_memory() * 3 / 2).saturating_sub(cells.rows(cell) * self.ordering_bytes());
+        if cells.bytes(cell) > room {
+            return Ok(None);
+        }
+        let (mut chunks, mut bytes) = (Vec::new(), 0);
         for chunk in cells.peek(cell) {
             let chunk = chunk?;
-            memory += self.memory_of(&chunk);
-            if memory > self.planned_cell_memory() * 3 / 2 {
+            bytes += batch_bytes(&chunk);
+            if bytes > room {
                 return Ok(None);
             }
             chunks.push(chunk);
@@ -55,19 +56,18 @@ impl Clusterer<'_> {
         Ok(Some(chunks))
     }
 
-    fn divided(&self, cells: &Cells, cell: usize) -> Result<Destination> {
-        let (rows, mut memory) = (cells.rows(cell), 0);
-        self.each_batch(cells, cell, &mut |batch| {
-            memory += self.memory_of(&batch);
-            Ok(())
-        })?;
-        let count = memory.div_ceil(self.planned_cell_memory());
+    /// Gives the pieces and their number.
+    fn divided(&self, cells: &Cells, cell: usize) -> Result<(Cells, usize)> {
+        let rows = cells.rows(cell);
+        // Pieces are cut by rows, which are uneven here, so they aim for half of what a cell may take.
+        let count = (cells.bytes(cell) + rows * self.ordering_bytes()).div_ceil(self.planned_cell_memory() / 2).max(2);
         let rate = (SAMPLE_PER_PIECE * count) as f64 / rows as f64;
         let sample = Sample::new(rate, self.planned_cell_memory()).weighted(&self.order.weights);
-        let shape = Shape { file_rows: u64::MAX, max_file_rows: None, cell_rows: (rows / count).max(1) as u64 };
+        let shape = Shape { file_rows: UNLIMITED, max_file_rows: None, cell_rows: (rows / count).max(1) as u64 };
         let tree = SplitTree::build(self.sampled(sample, cells, cell)?, shape)?;
-        let pieces = Destination::new(tree, self.cells(u64::MAX));
-        self.route(&pieces, 0, |sink| self.each_batch(cells, cell, sink)).map(|()| pieces)
+        let pieces = self.cells(u64::MAX);
+        self.route(&Destination::new(&tree, &pieces), 0, |sink| self.each_batch(cells, cell, sink))?;
+        Ok((pieces, tree.cells()))
     }
 
     /// The row groups are of equal size. Their borders, and those of their pages, are the tree's cuts.
@@ -88,11 +88,20 @@ impl Clusterer<'_> {
             for places in row_group.chunks(batches_at_once * batch_rows) {
                 let rows = gather(&chunks, places)?;
                 for start in (0..places.len()).step_by(batch_rows) {
-                    sink(rows.slice(start, batch_rows.min(places.len() - start)))?;
+                    self.give(rows.slice(start, batch_rows.min(places.len() - start)), sink)?;
                 }
             }
             sink(RecordBatch::new_empty(chunks[0].schema()))?;
         }
         Ok(())
+    }
+
+    /// Ordering may bring a cell's largest rows together, and an encoder holds several copies of a batch.
+    fn give(&self, batch: RecordBatch, sink: Sink) -> Result<()> {
+        let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+        if half == 0 || batch_bytes(&batch) <= 2 * self.workers.batch_bytes() {
+            return sink(batch);
+        }
+        self.give(batch.slice(0, half), sink).and_then(|()| self.give(batch.slice(half, rows - half), sink))
     }
 }

@@ -4,11 +4,12 @@
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use zorder::{Cells, Sample, SplitTree};
+use zorder::{Cells, Sample, Shape, SplitTree};
 
-use super::{Destination, Order, Scatter};
+use super::fit::UNLIMITED;
+use super::{Destination, Fitting, Order, Scatter, Step};
 use crate::backend::{NewFile, Partition};
-use crate::parquet_io::{Cube, Output, Sizing, batch_bytes};
+use crate::parquet_io::{Cube, Output, ROW_GROUP_ROWS, Sizing, batch_bytes};
 use crate::workers::{Sink, Workers};
 use crate::{Result, TableInfo};
 
@@ -18,6 +19,12 @@ const MIN_SAMPLE: u64 = 1 << 17;
 
 /// A limit on rows is kept by leaving room for the sampling error, which a larger sample shrinks.
 const SAMPLE_FACTOR_UNDER_ROW_LIMIT: u64 = 8;
+
+/// Rows are gathered faster from a cell that is one row group, even a fifth oversize, than from a larger one.
+const QUICK_CELL_ROWS: u64 = ROW_GROUP_ROWS as u64 * 5 / 6;
+
+/// Past this many cells, each one's share of a batch gets too small for that to pay.
+const MAX_QUICK_CELLS: u64 = 1024;
 
 /// The threads and memory that one group may use.
 #[derive(Clone, Copy)]
@@ -34,6 +41,13 @@ impl Share {
     pub(crate) fn one_thread(workers: &Workers) -> Self {
         Self { lanes: 1, cell_memory: workers.cell_memory() / workers.threads() }
     }
+}
+
+/// Every row in its cell.
+pub(super) struct Routed {
+    pub(super) tree: SplitTree,
+    pub(super) cells: Cells,
+    pub(super) rows: u64,
 }
 
 pub(crate) struct Clusterer<'a> {
@@ -59,6 +73,52 @@ impl Clusterer<'_> {
         Sample::new(rate, self.share.cell_memory / 2).weighted(&self.order.weights)
     }
 
+    /// The input's size says little about the output's, whose codec may differ, so some rows are tried.
+    /// Also gives the memory that all rows would take.
+    pub(super) fn guess_shape(&self, trial: &[RecordBatch], rows: u64) -> Result<(Shape, u64)> {
+        let (trial_rows, sizing) = (trial.iter().map(RecordBatch::num_rows).sum::<usize>(), self.order.sizing);
+        let row_memory = trial.iter().map(batch_bytes).sum::<usize>() / trial_rows.max(1) + self.ordering_bytes();
+        let most_file_rows = rows.min(sizing.max_rows.unwrap_or(rows));
+        let file_rows = if most_file_rows * (row_memory as u64) < sizing.target_bytes {
+            UNLIMITED
+        } else {
+            sizing.rows_of(self.output.measure_row(trial)?)
+        };
+        let cell_rows =
+            ((self.planned_cell_memory() / row_memory) as u64).min(QUICK_CELL_ROWS.max(rows / MAX_QUICK_CELLS));
+        let shape = Shape { file_rows, max_file_rows: sizing.max_rows, cell_rows: cell_rows.max(1) };
+        Ok((shape, rows * row_memory as u64))
+    }
+
+    /// Runs `route`, which gives the rows read and is told whether it has run before, until the files fit.
+    pub(super) fn route_to_fit(
+        &self,
+        guess: SplitTree,
+        memory: u64,
+        route: impl Fn(&Destination, bool) -> Result<u64>,
+    ) -> Result<Routed> {
+        let (mut fitting, mut cells, mut rows) = (Fitting::new(guess, self.order.sizing), self.cells(memory), 0);
+        loop {
+            match fitting.next_step() {
+                Step::Route => {
+                    cells = self.cells(memory);
+                    let to = Destination::new(&fitting.tree, &cells);
+                    rows = route(&to, rows > 0)?;
+                    fitting.routed(to.into_loads());
+                }
+                Step::Measure(chosen) => fitting.measured(self.measure(&fitting.tree, &cells, chosen)?),
+                Step::Write => return Ok(Routed { tree: fitting.tree, cells, rows }),
+            }
+        }
+    }
+
+    /// The bytes that each chosen cell would be stored in.
+    pub(crate) fn measure(&self, tree: &SplitTree, cells: &Cells, chosen: Vec<usize>) -> Result<Vec<(usize, u64)>> {
+        self.workers.map(self.share.lanes, chosen.into_iter(), |cell| {
+            Ok((cell, self.output.measure_file(|sink| self.arrange(tree, cells, cell, sink))?))
+        })
+    }
+
     /// Rows that do not all fit are all spilled: the page cache then has the memory, and can give it back.
     pub(crate) fn cells(&self, memory: u64) -> Cells {
         let budget = if memory <= self.share.cell_memory as u64 { self.share.cell_memory } else { 0 };
@@ -72,7 +132,7 @@ impl Clusterer<'_> {
         mut position: u64,
         read: impl FnOnce(Sink) -> Result<T>,
     ) -> Result<T> {
-        let mut scatter = Scatter::new(&to.cells, self.workers);
+        let mut scatter = Scatter::new(to.cells, self.workers);
         let outcome = read(&mut |batch| {
             let (rows, cells) = (batch.num_rows() as u64, to.tree.route(&self.keys_of(&batch)?, position)?);
             to.note(&batch, &cells);
@@ -151,10 +211,9 @@ impl Clusterer<'_> {
             return Ok(None);
         }
         let sample = self.sampled(self.empty_sample(self.sample_rate(Some(rows), files)), waiting, cell)?;
-        let route = |to: &Destination, _| self.route(to, 0, |sink| self.each_batch(waiting, cell, sink));
+        let route = |to: &Destination, _| self.route(to, 0, |sink| self.each_batch(waiting, cell, sink)).map(|()| rows);
         // The waiting rows already have the memory for cells.
-        let (Destination { tree, cells, .. }, ()) =
-            self.route_to_fit(SplitTree::build(sample, shape)?, u64::MAX, route)?;
+        let Routed { tree, cells, .. } = self.route_to_fit(SplitTree::build(sample, shape)?, u64::MAX, route)?;
         drop(waiting.drain(cell));
         self.write(&tree, &cells, 0..tree.files().len(), partition, Cube::new(self.order.layout(self.table))).map(Some)
     }

@@ -1,13 +1,41 @@
 //! How much each cell was given. Rows that share a key often differ from the rest in length, or in which columns
 //! they fill, so their number alone does not tell a file's size.
 
+use std::sync::{Mutex, PoisonError};
+
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
+use zorder::{Cells, SplitTree};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+use crate::workers::lock;
+
+/// Where the rows go that a tree routes.
+pub(crate) struct Destination<'a> {
+    pub(super) tree: &'a SplitTree,
+    pub(super) cells: &'a Cells,
+    loads: Mutex<Vec<Load>>,
+}
+
+impl<'a> Destination<'a> {
+    pub(crate) fn new(tree: &'a SplitTree, cells: &'a Cells) -> Self {
+        Self { tree, cells, loads: Mutex::new(vec![Load::default(); tree.cells()]) }
+    }
+
+    /// Adds each row to the load of its cell.
+    pub(super) fn note(&self, batch: &RecordBatch, cells: &[u32]) {
+        let (rows, mut loads) = (Load::of_each_row(batch), lock(&self.loads));
+        rows.zip(cells).for_each(|(row, &cell)| loads[cell as usize].add(row));
+    }
+
+    pub(crate) fn into_loads(self) -> Vec<Load> {
+        self.loads.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Load {
-    pub(crate) rows: u64,
+    pub(super) rows: u64,
     /// The bytes of the values that are not null, and one for each row.
     pub(super) weight: u64,
 }
@@ -21,7 +49,7 @@ impl Load {
         self.weight as f64 / self.rows as f64
     }
 
-    pub(super) fn of_each_row(batch: &RecordBatch) -> impl Iterator<Item = Self> + use<> {
+    fn of_each_row(batch: &RecordBatch) -> impl Iterator<Item = Self> + use<> {
         let mut own = vec![0; batch.num_rows()];
         let common: u64 = batch.columns().iter().map(|column| add_value_bytes(column, &mut own)).sum();
         own.into_iter().map(move |own| Self { rows: 1, weight: 1 + common + own })

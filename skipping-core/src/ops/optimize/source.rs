@@ -6,6 +6,8 @@ use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use zorder::{Sample, Shape, SplitTree};
 
+use super::cluster::Routed;
+use super::fit::probes;
 use super::plan::expected_files;
 use super::{Clusterer, Destination, Rewriter, Share};
 use crate::backend::{NewFile, Partition};
@@ -73,7 +75,7 @@ impl<'a> Source<'a> {
 
     /// Gives the rows read and the files written.
     pub(super) fn cluster(&self, partition: &Partition) -> Result<(u64, Vec<NewFile>)> {
-        let Some((Destination { tree, cells, .. }, rows)) = self.routed()? else { return Ok((0, Vec::new())) };
+        let Some(Routed { tree, cells, rows }) = self.routed()? else { return Ok((0, Vec::new())) };
         let cube = Cube::new(self.rewriter.order.layout(self.rewriter.table));
         Ok((rows, self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?))
     }
@@ -83,11 +85,15 @@ impl<'a> Source<'a> {
     pub(crate) fn rehearse(self, bytes: u64) -> Result<f64> {
         let stride = bytes_of(self.files).div_ceil(bytes).max(1) as usize;
         let some = Self { stride, ..self };
-        some.routed()?.map_or(Ok(0.0), |(routed, _)| some.clusterer.row_bytes(&routed))
+        let Some(Routed { tree, cells, .. }) = some.routed()? else { return Ok(0.0) };
+        let measured = some.clusterer.measure(&tree, &cells, probes(&tree))?;
+        let (bytes, rows) =
+            measured.iter().fold((0, 0), |sum, &(cell, bytes)| (sum.0 + bytes, sum.1 + cells.rows(cell)));
+        Ok(bytes as f64 / rows.max(1) as f64)
     }
 
-    /// Also gives the rows read. `None` without live rows.
-    fn routed(&self) -> Result<Option<(Destination, u64)>> {
+    /// `None` without live rows.
+    fn routed(&self) -> Result<Option<Routed>> {
         let (sample, rows) = self.sample(self.sample_rate() * self.stride as f64)?;
         if rows == 0 {
             return Ok(None);

@@ -1,20 +1,21 @@
 //! Clustering groups that are too large for one task, into exactly the layout that one machine would give them.
 //!
-//! Once the keys are sampled, tasks route the rows to cells in staged files, one task probes the files' size, and
-//! tasks finish the cells as files. Each stage serves all groups of a wave at once.
+//! Once the keys are sampled, tasks route the rows to cells in staged files, probe the size of some cells, and
+//! finish the cells as files. Each stage serves all groups of a wave at once.
 
 use std::ops::Range;
 
-use zorder::SplitTree;
-
 use super::driver::{Driver, misfit};
-use super::staging::Piece;
+use super::staging::{Piece, StagedCells};
 use super::task::{Done, Tree, Work};
 use crate::Result;
 use crate::backend::NewFile;
 use crate::ops::commit::require_all_rows;
-use crate::ops::optimize::{Group, Load, MAX_CORRECTIONS, Rewriter, Share, Slice, Source, probes, surely_fits};
+use crate::ops::optimize::{Fitting, Group, Load, Rewriter, Share, Slice, Source, Step};
 use crate::parquet_io::Cube;
+
+/// A probing task has at least this many cells, where there are that many.
+const CELLS_PER_PROBE: usize = 4;
 
 pub(super) struct Large<'a> {
     /// Its place in the wave.
@@ -23,31 +24,75 @@ pub(super) struct Large<'a> {
     pub(super) slices: Vec<Slice>,
 }
 
-/// A large group under one split tree.
+/// A large group on its way to being written.
 struct Laid<'a> {
     large: &'a Large<'a>,
-    tree: Tree,
-    built: SplitTree,
-    /// The files that each finishing task writes.
-    finishers: Vec<Range<usize>>,
-    /// The cells of each finisher, and then each probed cell.
-    wanted: Vec<Range<usize>>,
-    /// Where the rows of each wanted range are, once routed.
-    pieces: Vec<Vec<Piece>>,
-    loads: Vec<Load>,
+    first_tree: Tree,
+    fitting: Fitting,
+    /// What each routing task staged under the present tree.
+    staged: Vec<StagedCells>,
     rows: u64,
 }
 
-impl<'a> Laid<'a> {
-    fn new(large: &'a Large<'a>, tree: Tree, built: SplitTree) -> Self {
-        let files = built.files();
-        let tasks = files.len().min(large.slices.len());
-        let finishers: Vec<Range<usize>> =
-            (0..tasks).map(|task| files.len() * task / tasks..files.len() * (task + 1) / tasks).collect();
-        let finished = finishers.iter().map(|own| files[own.start].start..files[own.end - 1].end);
-        let wanted: Vec<_> = finished.chain(probes(&built).into_iter().map(|cell| cell..cell + 1)).collect();
-        let (tree, pieces) = (Tree { size: (files.len(), built.cells()), ..tree }, vec![Vec::new(); wanted.len()]);
-        Self { large, tree, finishers, wanted, pieces, loads: vec![Load::default(); built.cells()], built, rows: 0 }
+impl Laid<'_> {
+    fn tree(&self) -> Tree {
+        let Fitting { tree, corrections, .. } = &self.fitting;
+        Tree { corrections: corrections.clone(), size: (tree.files().len(), tree.cells()), ..self.first_tree.clone() }
+    }
+
+    fn pieces_of(&self, cells: Range<usize>) -> impl Iterator<Item = Piece> {
+        self.staged.iter().flat_map(move |staged| staged.pieces_of(cells.clone()))
+    }
+
+    /// The tasks of the next step. There are none once the files can be written.
+    fn next_works(&mut self, driver: &Driver) -> Vec<Work> {
+        let slices = &self.large.slices;
+        match self.fitting.next_step() {
+            Step::Route => {
+                driver.staging.discard_cells(self.staged.drain(..));
+                slices.iter().map(|slice| Work::Route { tree: self.tree(), slice: slice.clone() }).collect()
+            }
+            Step::Measure(chosen) => {
+                let probe = |own: &[usize]| {
+                    let pieces = own.iter().flat_map(|&cell| self.pieces_of(cell..cell + 1)).collect();
+                    Work::Probe { tree: self.tree(), chosen: own.to_vec(), pieces }
+                };
+                chosen.chunks(chosen.len().div_ceil(slices.len()).max(CELLS_PER_PROBE)).map(probe).collect()
+            }
+            Step::Write => Vec::new(),
+        }
+    }
+
+    fn take_results(&mut self, results: impl Iterator<Item = Done>) -> Result<()> {
+        let (mut all_loads, mut all_rows) = (Vec::new(), 0);
+        for done in results {
+            match done {
+                Done::Probed(cell_bytes) => self.fitting.measured(cell_bytes),
+                Done::Routed { cells, loads, rows } => {
+                    self.staged.push(cells);
+                    all_loads.resize(loads.len(), Load::default());
+                    all_loads.iter_mut().zip(loads).for_each(|(all, own)| all.add(own));
+                    all_rows += rows;
+                }
+                _ => return Err(misfit()),
+            }
+        }
+        if !all_loads.is_empty() {
+            self.fitting.routed(all_loads);
+            self.rows = all_rows;
+        }
+        Ok(())
+    }
+
+    fn finishing_works(&self, cube: Cube) -> Vec<Work> {
+        let all = self.fitting.tree.files();
+        let tasks = all.len().min(self.large.slices.len());
+        let finish = |task: usize| {
+            let files = all.len() * task / tasks..all.len() * (task + 1) / tasks;
+            let pieces = self.pieces_of(all[files.start].start..all[files.end - 1].end).collect();
+            Work::Finish { tree: self.tree(), files, pieces, partition: self.large.group.partition.clone(), cube }
+        };
+        (0..tasks).map(finish).collect()
     }
 }
 
@@ -59,36 +104,37 @@ impl Driver<'_> {
         large: &[Large],
         mut sampled: impl Iterator<Item = Done>,
     ) -> Result<Vec<(usize, Vec<NewFile>)>> {
-        let (mut unrouted, mut fitting) = (Vec::new(), Vec::new());
+        let mut groups = Vec::new();
         for own in large {
-            unrouted.extend(self.guess(rewriter, own, sampled.by_ref().take(own.slices.len()))?);
+            groups.extend(self.guess(rewriter, own, sampled.by_ref().take(own.slices.len()))?);
         }
-        for corrections in 0..=MAX_CORRECTIONS {
-            self.route(&mut unrouted)?;
-            let is_final = |own: &mut Laid| {
-                corrections == MAX_CORRECTIONS || surely_fits(&own.built, &own.loads, own.tree.order.sizing)
-            };
-            fitting.extend(unrouted.extract_if(.., is_final));
-            let probe = |own: &Laid| Work::Probe {
-                tree: own.tree.clone(),
-                loads: own.loads.clone(),
-                pieces: own.pieces[own.finishers.len()..].concat(),
-            };
-            let verdicts = self.map(unrouted.iter().map(probe))?;
-            for (mut own, verdict) in std::mem::take(&mut unrouted).into_iter().zip(verdicts) {
-                match verdict {
-                    Done::Probed(None) => fitting.push(own),
-                    Done::Probed(Some(correction)) => {
-                        self.staging.drop_pieces(own.pieces.iter().flatten());
-                        let built = correction.of(own.built);
-                        own.tree.corrections.push(correction);
-                        unrouted.push(Laid::new(own.large, own.tree, built));
-                    }
-                    _ => return Err(misfit()),
-                }
+        loop {
+            let works: Vec<_> = groups.iter_mut().map(|own| own.next_works(self)).collect();
+            if works.iter().all(Vec::is_empty) {
+                break;
+            }
+            for (own, results) in groups.iter_mut().zip(self.map_each(works)?) {
+                own.take_results(results.into_iter())?;
             }
         }
-        self.finish(&fitting)
+        let layout = rewriter.order.layout(self.table.info());
+        let finished = self.map_each(groups.iter().map(|own| own.finishing_works(Cube::new(layout))).collect())?;
+        let files_of = |(own, results): (&Laid, Vec<Done>)| {
+            let mut all_files = Vec::new();
+            for done in results {
+                let Done::Written(files) = done else { return Err(misfit()) };
+                all_files.extend(files.concat());
+            }
+            require_all_rows(own.rows, &all_files).map(|()| (own.large.place, all_files))
+        };
+        groups.iter().zip(finished).map(files_of).collect()
+    }
+
+    /// Runs the work of every group as one stage.
+    fn map_each(&self, works: Vec<Vec<Work>>) -> Result<Vec<Vec<Done>>> {
+        let counts: Vec<usize> = works.iter().map(Vec::len).collect();
+        let mut results = self.map(works.into_iter().flatten())?.into_iter();
+        Ok(counts.into_iter().map(|count| results.by_ref().take(count).collect()).collect())
     }
 
     /// Stages the sample. `None` for a group without live rows.
@@ -119,49 +165,7 @@ impl Driver<'_> {
             corrections: Vec::new(),
             size: (0, 0),
         };
-        let built = tree.build(&sample)?;
-        Ok(Some(Laid::new(large, tree, built)))
-    }
-
-    fn route(&self, groups: &mut [Laid]) -> Result<()> {
-        let routes = groups.iter().flat_map(|Laid { large, tree, wanted, .. }| {
-            let route =
-                |slice: &Slice| Work::Route { tree: tree.clone(), slice: slice.clone(), wanted: wanted.clone() };
-            large.slices.iter().map(route)
-        });
-        let mut routed = self.map(routes)?.into_iter();
-        for own in groups {
-            for done in routed.by_ref().take(own.large.slices.len()) {
-                let Done::Routed { pieces, loads, rows } = done else { return Err(misfit()) };
-                own.pieces.iter_mut().zip(pieces).for_each(|(all, some)| all.extend(some));
-                own.loads.iter_mut().zip(loads).for_each(|(all, some)| all.add(some));
-                own.rows += rows;
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(&self, groups: &[Laid]) -> Result<Vec<(usize, Vec<NewFile>)>> {
-        let finishes = groups.iter().flat_map(|Laid { large, tree, finishers, pieces, .. }| {
-            let cube = Cube::new(tree.order.layout(self.table.info()));
-            finishers.iter().zip(pieces).map(move |(files, pieces)| Work::Finish {
-                tree: tree.clone(),
-                files: files.clone(),
-                pieces: pieces.clone(),
-                partition: large.group.partition.clone(),
-                cube,
-            })
-        });
-        let (mut finished, mut written) = (self.map(finishes)?.into_iter(), Vec::new());
-        for own in groups {
-            let mut all_files = Vec::new();
-            for done in finished.by_ref().take(own.finishers.len()) {
-                let Done::Written(files) = done else { return Err(misfit()) };
-                all_files.extend(files.concat());
-            }
-            require_all_rows(own.rows, &all_files)?;
-            written.push((own.large.place, all_files));
-        }
-        Ok(written)
+        let fitting = Fitting::new(tree.build(&sample)?, rewriter.order.sizing);
+        Ok(Some(Laid { large, first_tree: tree, fitting, staged: Vec::new(), rows: 0 }))
     }
 }

@@ -32,6 +32,31 @@ pub(super) struct Piece {
     bytes: Range<u64>,
 }
 
+/// The rows that one task routed.
+#[derive(Serialize, Deserialize)]
+pub(super) struct StagedCells {
+    file: u128,
+    /// The cell and the end of each piece. A large cell has several.
+    ends: Vec<(usize, u64)>,
+}
+
+impl StagedCells {
+    pub(super) fn pieces_of(&self, cells: Range<usize>) -> Vec<Piece> {
+        let [first, last] =
+            [cells.start, cells.end].map(|border| self.ends.partition_point(|&(cell, _)| cell < border));
+        let mut start = first.checked_sub(1).map_or(0, |before| self.ends[before].1);
+        let mut pieces: Vec<Piece> = Vec::new();
+        for &(_, end) in &self.ends[first..last] {
+            match pieces.last_mut().filter(|last| end - last.bytes.start <= PIECE_BYTES) {
+                Some(last) => last.bytes.end = end,
+                None => pieces.push(Piece { file: self.file, bytes: start..end }),
+            }
+            start = end;
+        }
+        pieces
+    }
+}
+
 pub(super) struct Staging<'a> {
     storage: &'a Storage,
     workers: &'a Workers,
@@ -77,39 +102,31 @@ impl<'a> Staging<'a> {
         self.workers.wait(self.storage.read(&self.location(name)))
     }
 
-    /// Stores the first `count` cells as one file, and gives the pieces of each `wanted` range of them.
-    pub(super) fn store_cells(&self, cells: &Cells, count: usize, wanted: &[Range<usize>]) -> Result<Vec<Vec<Piece>>> {
+    /// Stores the first `count` cells as one file.
+    pub(super) fn store_cells(&self, cells: &Cells, count: usize) -> Result<StagedCells> {
         let (uploads, file) = (Uploads::new(self.storage, self.workers), Uuid::new_v4().as_u128());
         let mut upload = uploads.begin(&format!("{}/{}", self.folder, rows_name(file)))?;
-        let (mut chunks_by_cell, mut end) = (vec![Vec::new(); count], 0);
-        for (cell, chunks) in chunks_by_cell.iter_mut().enumerate() {
+        let (mut ends, mut start, mut end) = (Vec::new(), 0, 0);
+        for cell in 0..count {
             for chunk in cells.export(cell) {
-                let (chunk, start) = (chunk?, end);
-                end += chunk.len() as u64;
-                chunks.push(start..end);
+                let chunk = chunk?;
+                let length = chunk.len() as u64;
+                // A chunk that fits into its cell's last piece takes over that piece's end.
+                if ends.pop_if(|&mut (last, _)| last == cell && end + length - start <= PIECE_BYTES).is_none() {
+                    start = end;
+                }
+                end += length;
+                ends.push((cell, end));
                 self.workers.check()?;
                 upload.write(chunk.into())?;
             }
         }
         let stored = upload.finish().and_then(|_| uploads.settle());
-        self.unless_too_late(stored, vec![self.location(&rows_name(file))])?;
-        let pieces_of = |range: &Range<usize>| {
-            let mut pieces: Vec<Piece> = Vec::new();
-            for chunk in chunks_by_cell[range.clone()].iter().flatten() {
-                match pieces.last_mut().filter(|last| chunk.end - last.bytes.start <= PIECE_BYTES) {
-                    Some(last) => last.bytes.end = chunk.end,
-                    None => pieces.push(Piece { file, bytes: chunk.clone() }),
-                }
-            }
-            pieces
-        };
-        Ok(wanted.iter().map(pieces_of).collect())
+        self.unless_too_late(stored, vec![self.location(&rows_name(file))]).map(|()| StagedCells { file, ends })
     }
 
-    /// Removes the files that hold these pieces.
-    pub(super) fn drop_pieces<'p>(&self, pieces: impl Iterator<Item = &'p Piece>) {
-        let files: HashSet<u128> = pieces.map(|piece| piece.file).collect();
-        self.discard(files.into_iter().map(|file| self.location(&rows_name(file))));
+    pub(super) fn discard_cells(&self, staged: impl Iterator<Item = StagedCells>) {
+        self.discard(staged.map(|own| self.location(&rows_name(own.file))));
     }
 
     pub(super) fn load_pieces(&self, pieces: &[Piece], mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use zorder::{Shape, SplitTree};
 
-use super::staging::{Piece, Staging, read_pin};
+use super::staging::{Piece, StagedCells, Staging, read_pin};
 use crate::backend::{Backend, EqualityDelete, NewFile, Partition};
 use crate::ops::analyze::measure;
 use crate::ops::optimize::{Correction, Destination, Group, Load, Order, Rewriter, Share, Slice, Source};
@@ -57,16 +57,15 @@ pub(super) enum Work {
         slice: Slice,
         rate: f64,
     },
-    /// Stages the rows of a slice, and tells where those of each of the `wanted` ranges of cells are.
+    /// Stages the rows of a slice.
     Route {
         tree: Tree,
         slice: Slice,
-        wanted: Vec<Range<usize>>,
     },
-    /// Judges the files' size by the loads of all cells and the pieces of some.
+    /// Encodes some cells to learn their size.
     Probe {
         tree: Tree,
-        loads: Vec<Load>,
+        chosen: Vec<usize>,
         pieces: Vec<Piece>,
     },
     Finish {
@@ -99,13 +98,13 @@ pub(super) enum Done {
         sample: Vec<u8>,
         rows: u64,
     },
-    /// The pieces of each wanted range.
     Routed {
-        pieces: Vec<Vec<Piece>>,
+        cells: StagedCells,
         loads: Vec<Load>,
         rows: u64,
     },
-    Probed(Option<Correction>),
+    /// The bytes of each chosen cell.
+    Probed(Vec<(usize, u64)>),
 }
 
 pub(super) type Reply = (u128, Result<Done, (ErrorKind, String)>);
@@ -234,20 +233,17 @@ impl Work {
                     Source::of_slice(&Rewriter::new(table, workers, &order)?, &slice, share).sample(rate)?;
                 Ok(Done::Sampled { sample: sample.to_bytes()?, rows })
             }
-            Self::Route { tree, slice, wanted } => {
+            Self::Route { tree, slice } => {
                 let rewriter = Rewriter::new(table, workers, &tree.order)?;
-                let to = Destination::new(tree.rebuilt(staging)?, rewriter.clusterer(share).cells(u64::MAX));
+                let (tree, cells) = (tree.rebuilt(staging)?, rewriter.clusterer(share).cells(u64::MAX));
+                let to = Destination::new(&tree, &cells);
                 let rows = Source::of_slice(&rewriter, &slice, share).route(&to, false)?;
-                Ok(Done::Routed {
-                    pieces: staging.store_cells(&to.cells, to.tree.cells(), &wanted)?,
-                    loads: to.loads(),
-                    rows,
-                })
+                Ok(Done::Routed { cells: staging.store_cells(&cells, tree.cells())?, loads: to.into_loads(), rows })
             }
-            Self::Probe { tree, loads, pieces } => {
+            Self::Probe { tree, chosen, pieces } => {
                 let rewriter = Rewriter::new(table, workers, &tree.order)?;
                 let (tree, cells) = (tree.rebuilt(staging)?, fetch(&rewriter, &pieces)?);
-                rewriter.clusterer(share).correction(&tree, &cells, &loads).map(Done::Probed)
+                rewriter.clusterer(share).measure(&tree, &cells, chosen).map(Done::Probed)
             }
             Self::Finish { tree, files, pieces, partition, cube } => {
                 let mut rewriter = Rewriter::new(table, workers, &tree.order)?;
@@ -265,7 +261,7 @@ impl Tree {
         whole.merge(sample)?;
         let shape =
             Shape { file_rows: self.file_rows, max_file_rows: self.order.sizing.max_rows, cell_rows: self.cell_rows };
-        Ok(self.corrections.iter().fold(SplitTree::build(whole, shape)?, |tree, correction| correction.of(tree)))
+        Ok(self.corrections.iter().fold(SplitTree::build(whole, shape)?, |tree, correction| correction.of(&tree)))
     }
 
     /// A tree with other cells would leave rows in a cell that no task writes.

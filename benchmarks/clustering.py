@@ -177,7 +177,9 @@ def awkward_tables() -> Iterator[tuple[str, list[pa.Table], list[str]]]:
     )
     texts = [random.bytes(8).hex() * (300_000 // 16) for _ in range(100)]
     yield "9,000 strings of 300 KB: 2.5 GiB in one column", [keyed(100, text=texts) for _ in range(90)], []
-    yield "3,000 strings of 300 KB that hardly compress", [data.payloads(3000, 1, 300_000)], []
+    # Written at once, these would make pages of 300 MB, and a page is decoded whole.
+    dense = data.payloads(3000, 1, 300_000)
+    yield "3,000 strings of 300 KB that hardly compress", [dense.slice(row, 100) for row in range(0, 3000, 100)], []
     yield "The same under 0.3% of the keys of 1,000,000 rows", [data.payloads(1_000_000, 0.003, 300_000)], []
     yield (
         "10,000 partitions, 2,000,000 rows",

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 use skipping_core::{Error, Progress, Properties, Settings, parse_size};
 
 use crate::tables::{Format, Tables};
@@ -72,6 +72,9 @@ pub(crate) enum Command {
         table: ReadTable,
         #[command(flatten)]
         filter: Where,
+        /// Print the paths even if the files alone are not the table, for their row deletes or renamed columns
+        #[arg(long)]
+        raw: bool,
     },
     /// Print, count or export the matching rows
     #[command(
@@ -79,12 +82,12 @@ pub(crate) enum Command {
     )]
     Scan(ScanArgs),
     /// Show what a predicate skips, why it does not skip more, and the fix
+    #[command(group(ArgGroup::new("filter").args(["predicate", "where_file"]).required(true)))]
     Explain {
         #[command(flatten)]
         table: ReadTable,
-        /// A SQL predicate
-        #[arg(long = "where", value_name = "PREDICATE", allow_hyphen_values = true)]
-        predicate: String,
+        #[command(flatten)]
+        filter: Where,
     },
     /// Show which columns get statistics and why, and how many files have them
     Stats(ReadTable),

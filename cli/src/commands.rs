@@ -27,15 +27,19 @@ pub(crate) async fn run(command: Command, tables: &Tables, screen: &Screen) -> R
         Command::Sql { statements, file } => {
             sql(&file.map_or(Ok(statements.unwrap_or_default()), |file| read_text(&file))?, tables, screen).await?
         }
-        Command::Files { table, filter } => {
+        Command::Files { table, filter, raw } => {
             let report = read(table).await?.files(predicate(filter)?.as_deref()).await?;
+            if !raw && !screen.json {
+                require_plain_files(&report)?;
+            }
             screen.result(&report, |report| {
                 report.files.iter().map(|file| format!("{}\n", printable(&file.path))).collect()
             })?;
             screen.note(&reports::files_summary(&report));
         }
         Command::Scan(args) => scan(args, tables, screen).await?,
-        Command::Explain { table, predicate } => {
+        Command::Explain { table, filter } => {
+            let predicate = predicate(filter)?.unwrap_or_default();
             screen.result(&read(table).await?.explain(&predicate).await?, reports::explanation)?
         }
         Command::Stats(table) => screen.result(&read(table).await?.stats().await?, reports::stats)?,
@@ -64,6 +68,21 @@ pub(crate) async fn run(command: Command, tables: &Tables, screen: &Screen) -> R
         }
     }
     Ok(true)
+}
+
+/// Paths are piped into readers that know nothing of the table, and nobody reads a remark on stderr.
+fn require_plain_files(report: &FilesReport) -> Result<()> {
+    let with_deletes = report.files.iter().filter(|file| file.has_deletes).count() as u64;
+    let why = if with_deletes > 0 {
+        format!("row deletes apply to {}, so a reader would show deleted rows", counted(with_deletes, "file"))
+    } else if report.has_mapped_columns && !report.files.is_empty() {
+        "its columns are renamed or mapped, so a reader would find them under other names".into()
+    } else {
+        return Ok(());
+    };
+    Err(Error::unsupported(format!(
+        "these files alone are not the table: {why}; use scan for its rows, or --raw or --json for the paths anyway"
+    )))
 }
 
 /// A UTF-8 file, or standard input for `-`.
@@ -99,7 +118,9 @@ async fn write(args: WriteArgs, tables: &Tables, screen: &Screen) -> Result<()> 
     };
     let source = tables.source(&args.table, args.format).await?;
     screen.result(
-        &Table::write(&*source, read_input(&args.files)?, options, tables.settings.clone()).await?.1,
+        &Table::write(&*source, read_input_with(&args.files, &tables.settings)?, options, tables.settings.clone())
+            .await?
+            .1,
         reports::write,
     )
 }

@@ -7,6 +7,7 @@ pub mod advice;
 mod args;
 mod commands;
 mod demo;
+mod formatter;
 mod grid;
 mod page;
 mod progress;

@@ -11,12 +11,12 @@ use skipping_core::arrow::error::ArrowError;
 use skipping_core::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder, make_encoder,
 };
-use skipping_core::arrow::util::display::{ArrayFormatter, FormatOptions};
 use skipping_core::parquet::arrow::ArrowWriter;
 use skipping_core::parquet::basic::Compression;
 use skipping_core::parquet::file::properties::WriterProperties;
 use skipping_core::{Error, Result, Scan, Type, Value};
 
+use crate::formatter::Formatter;
 use crate::grid::Grid;
 use crate::screen::Screen;
 
@@ -101,14 +101,14 @@ pub(crate) async fn export(mut scan: Scan, path: &Path, kind: FileKind) -> Resul
 fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
     let (mut rows, json_options) = (vec![Vec::new(); batch.num_rows()], json_options());
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let (nulls, formatter) = (array.logical_nulls(), ArrayFormatter::try_new(array, &FormatOptions::new())?);
+        let (nulls, formatter) = (array.logical_nulls(), Formatter::new(array)?);
         let mut encoder =
             field.data_type().is_nested().then(|| make_encoder(field, array, &json_options)).transpose()?;
         for (place, row) in rows.iter_mut().enumerate() {
             row.push(match &mut encoder {
                 _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(place)) => None,
                 None if is_uuid(field) => Some(uuid_text(array, place)),
-                None => Some(formatter.value(place).try_to_string()?),
+                None => Some(formatter.text(place)),
                 Some(encoder) => {
                     let mut json = Vec::new();
                     encoder.encode(place, &mut json);
@@ -160,8 +160,8 @@ fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     Ok(writer.into_inner())
 }
 
-/// Arrow's JSON has null for NaN and the infinities, no dashes in a UUID, and no form for a map whose
-/// keys are not text.
+/// Arrow's JSON has null for NaN and the infinities, no dashes in a UUID, an error's text for a far date, and no
+/// form for a map whose keys are not text.
 #[derive(Debug)]
 struct Lossless;
 
@@ -183,18 +183,22 @@ impl EncoderFactory for Lossless {
         let quoted = |text: String| serde_json::Value::from(text).to_string().into_bytes();
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
             DataType::Float32 | DataType::Float64 => {
-                let numbers = ArrayFormatter::try_new(array, &FormatOptions::new())?;
-                Box::new(EncodeWith(move |row, out: &mut Vec<u8>| match numbers.value(row).to_string() {
+                let numbers = Formatter::new(array)?;
+                Box::new(EncodeWith(move |row, out: &mut Vec<u8>| match numbers.text(row) {
                     odd if odd == "NaN" || odd.ends_with("inf") => out.extend(quoted(odd.replace("inf", "Infinity"))),
                     number => out.extend(number.bytes()),
                 }))
+            }
+            temporal if temporal.is_temporal() => {
+                let times = Formatter::new(array)?;
+                Box::new(EncodeWith(move |row, out: &mut Vec<u8>| out.extend(quoted(times.text(row)))))
             }
             _ if is_uuid(field) => {
                 Box::new(EncodeWith(move |row, out: &mut Vec<u8>| out.extend(quoted(uuid_text(array, row)))))
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                let keys = ArrayFormatter::try_new(map.keys(), &FormatOptions::new())?;
+                let keys = Formatter::new(map.keys())?;
                 let mut values = make_encoder(&map.entries().fields()[1], map.values(), options)?;
                 Box::new(EncodeWith(move |row: usize, out: &mut Vec<u8>| {
                     let entries = map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;
@@ -204,7 +208,7 @@ impl EncoderFactory for Lossless {
                             (entry > entries.start)
                                 .then_some(b',')
                                 .into_iter()
-                                .chain(quoted(keys.value(entry).to_string()))
+                                .chain(quoted(keys.text(entry)))
                                 .chain([b':']),
                         );
                         if values.is_null(entry) { out.extend(b"null") } else { values.encode(entry, out) }

@@ -1,5 +1,8 @@
 //! From a table's name to its backend.
 
+use std::collections::{HashSet, VecDeque};
+use std::path::Path;
+
 use delta_backend::DeltaSource;
 use iceberg_backend::{CatalogOptions, IcebergSource};
 use skipping_core::sql::{Statement, TableName};
@@ -121,18 +124,25 @@ impl Tables {
             return Ok(vec![argument.to_owned()]);
         }
         let top = Storage::open(&self.source(argument, None).await?.describe(), &self.storage_options)?;
-        let (mut found, mut pending) = (Vec::new(), vec![(top.root().to_owned(), 0)]);
-        while let Some((folder, depth)) = pending.pop() {
-            let storage = top.at(&folder)?;
-            // A folder that cannot be looked into is reported as a table that cannot be opened.
-            if holds_table(&storage).await.unwrap_or(true) {
-                found.push(if depth == 0 { argument.to_owned() } else { folder });
-            } else if depth < MAX_DEPTH {
-                let listing = storage.store().list_with_delimiter(Some(&storage.path(&folder)?)).await?;
-                let names = listing.common_prefixes.iter().filter_map(|path| path.filename());
-                pending.extend(
-                    names.filter(|name| !name.starts_with(['_', '.'])).map(|name| (storage.child(name), depth + 1)),
-                );
+        let mut found = Vec::new();
+        let mut seen = HashSet::from([top.root().to_owned()]);
+        let mut pending = VecDeque::from([(top.root().to_owned(), 0)]);
+        while let Some((folder, depth)) = pending.pop_front() {
+            let inside = async {
+                let storage = top.at(&folder)?;
+                match holds_table(&storage).await? {
+                    true => Ok::<_, Error>(None),
+                    false if depth == MAX_DEPTH => Ok(Some(Vec::new())),
+                    false => subfolders(&storage).await.map(Some),
+                }
+            };
+            match inside.await {
+                Ok(Some(inside)) => {
+                    pending
+                        .extend(inside.into_iter().filter(|own| seen.insert(own.clone())).map(|own| (own, depth + 1)));
+                }
+                // A folder that cannot be looked into is reported as a table that cannot be opened.
+                Ok(None) | Err(_) => found.push(if depth == 0 { argument.to_owned() } else { folder }),
             }
         }
         found.sort();
@@ -151,7 +161,7 @@ impl Tables {
 
     async fn in_folder(&self, location: &str, asked: Option<Format>) -> Result<Box<dyn TableSource>> {
         let storage = Storage::open(location, &self.storage_options)?;
-        if std::path::Path::new(storage.root()).is_file() && !IcebergSource::is_at(&storage).await? {
+        if Path::new(storage.root()).is_file() && !IcebergSource::is_at(&storage).await? {
             return Err(Error::new(
                 ErrorKind::NotFound,
                 format!("{location} is a file, not a table; make one with: lakeskip write TABLE {location}"),
@@ -199,4 +209,28 @@ fn is_path(argument: &str) -> bool {
 
 async fn holds_table(folder: &Storage) -> Result<bool> {
     Ok(DeltaSource::new(folder.clone()).exists().await? || IcebergSource::is_at(folder).await?)
+}
+
+/// The folders directly in a folder, but for hidden ones. On disk each has its real path, so that a link back up, or a
+/// second link to one table, is known for what it is. A link that leads nowhere holds no table.
+async fn subfolders(folder: &Storage) -> Result<Vec<String>> {
+    let is_visible = |name: &str| !name.starts_with(['_', '.']);
+    if !folder.is_local() {
+        let listing = folder.store().list_with_delimiter(Some(&folder.path(folder.root())?)).await?;
+        let names = listing.common_prefixes.iter().filter_map(|path| path.filename());
+        return Ok(names.filter(|name| is_visible(name)).map(|name| folder.child(name)).collect());
+    }
+    let mut found = Vec::new();
+    for entry in std::fs::read_dir(folder.root())? {
+        let entry = entry?;
+        if is_visible(&entry.file_name().to_string_lossy())
+            && let Ok(real) = entry.path().canonicalize()
+            && real.is_dir()
+            // A link to a folder above would lead to tables that were not asked for.
+            && !Path::new(folder.root()).starts_with(&real)
+        {
+            found.push(real.to_string_lossy().into_owned());
+        }
+    }
+    Ok(found)
 }

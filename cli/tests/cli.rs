@@ -266,3 +266,50 @@ fn completions_name_the_commands_and_their_flags() {
         assert!(script.contains("maintain") && script.contains("zorder-by"), "{shell}");
     }
 }
+
+#[test]
+fn files_prints_no_path_that_a_plain_reader_would_misread() {
+    let folder = Folder::with_table("delta");
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../integration-tests/fixtures");
+    let mut writer = ArrowWriter::try_new(Vec::new(), spaced().schema(), None).unwrap();
+    writer.write(&spaced()).unwrap();
+    folder.save("spaced.parquet", writer.into_inner().unwrap());
+    folder.json(&["write", "mapped", "spaced.parquet"]);
+    let with_deletes = format!("{fixtures}/iceberg_v3/metadata/v3.metadata.json");
+    for (table, words) in [("mapped", "renamed or mapped"), (with_deletes.as_str(), "row deletes apply")] {
+        let plain = folder.run(&["files", table]);
+        assert!(plain.status == 1 && plain.out.is_empty() && plain.err.contains(words), "{}", plain.err);
+        let paths = folder.run(&["files", table, "--raw"]).out.lines().count();
+        assert!(paths > 0 && folder.json(&["files", table])["files_kept"] == paths);
+    }
+}
+
+fn spaced() -> RecordBatch {
+    RecordBatch::try_from_iter([("event type", rows().column(1).clone())]).unwrap()
+}
+
+#[test]
+fn explain_reads_its_predicate_from_a_file() {
+    let folder = Folder::with_table("delta");
+    folder.save("predicate.sql", "id = 1");
+    assert_eq!(
+        folder.json(&["explain", "t", "--where-file", "predicate.sql"]),
+        folder.json(&["explain", "t", "--where", "id = 1"])
+    );
+    assert_eq!(folder.run(&["explain", "t"]).status, 2);
+}
+
+#[cfg(unix)]
+#[test]
+fn links_in_a_warehouse_neither_stop_upkeep_nor_repeat_it() {
+    let folder = Folder::with_table("delta");
+    folder.json(&["write", "warehouse/events", "in.parquet"]);
+    folder.save("warehouse/misc/notes.txt", "");
+    for (name, target) in
+        [("up", ".."), ("out", "../.."), ("self", "self"), ("gone", "nowhere"), ("again", "../events")]
+    {
+        std::os::unix::fs::symlink(target, folder.0.path().join("warehouse/misc").join(name)).unwrap();
+    }
+    let report = folder.json(&["maintain", "warehouse"]);
+    assert_eq!((report["tables"].as_array().unwrap().len(), &report["failed"]), (1, &json!(0)));
+}

@@ -1,7 +1,7 @@
 //! The log's actions, as we read and write them.
 //!
-//! A path stays exactly as the log has it. Log replay compares paths as text, so one that was
-//! decoded and encoded again could name a second file, and double its rows.
+//! A path stays exactly as the log has it. Engines differ in which spellings they take for the same, so
+//! one that was decoded and encoded again could name a second file, and double its rows.
 
 use std::collections::BTreeMap;
 

@@ -5,6 +5,7 @@ use skipping_core::arrow::datatypes::{Int32Type, Int64Type};
 use skipping_core::{Error, Result};
 
 use crate::actions::{Add, DeletionVector, FileFields, TextMap};
+use crate::translation::PATH_TAG;
 
 /// Live files, in the kernel's scan row schema.
 pub(crate) struct AddBatch(pub(crate) StructArray);
@@ -39,11 +40,12 @@ impl AddBatch {
                     cardinality: long(count, row)?,
                 }),
             };
+            let mut tags = map(tags, row)?;
             let file = FileFields {
-                path: text(path, row)?,
+                path: tags.remove(PATH_TAG).flatten().or_else(|| text(path, row))?,
                 partition_values: map(partition, row)?,
                 size: long(size, row)?,
-                tags: map(tags, row)?,
+                tags,
                 deletion_vector,
                 base_row_id: long(row_id, row),
                 default_row_commit_version: long(version, row),

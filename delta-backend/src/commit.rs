@@ -3,20 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use futures::TryStreamExt;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value as Json, json};
 use skipping_core::backend::{Change, NewFile, Outcome, Rewrite};
-use skipping_core::properties::lookup;
 use skipping_core::{DataFile, Error, Result};
 
 use crate::actions::{Action, Add, FileFields, Metadata, Remove, TextMap};
+use crate::configuration::Configuration;
 use crate::stats::EXTRA_TAG;
 use crate::table::{CLUSTERING_PROVIDER, DeltaTable};
-use crate::{checkpoints, partition};
+use crate::{partition, paths};
 
-const DEFAULT_CHECKPOINT_INTERVAL: i64 = 10;
 const ROW_TRACKING_DOMAIN: &str = "delta.rowTracking";
-const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/').remove(b'=');
 
 pub(crate) fn now_ms() -> i64 {
     chrono::Utc::now().timestamp_millis()
@@ -39,7 +36,8 @@ struct Summary {
 }
 
 pub(crate) async fn commit(table: &DeltaTable, change: &Change) -> Result<Outcome<Option<i64>>> {
-    let assigns_row_ids = table.protocol.lists("rowTracking") && !table.is_on("delta.rowTrackingSuspended");
+    let assigns_row_ids =
+        table.protocol.lists("rowTracking") && !table.configuration.is_on("delta.rowTrackingSuspended");
     let last_row_id = match assigns_row_ids {
         true => Some(table.domain(ROW_TRACKING_DOMAIN).await?["rowIdHighWaterMark"].as_i64().unwrap_or(-1)),
         false => None,
@@ -78,7 +76,8 @@ async fn checkpoint(table: &DeltaTable, version: i64) -> Result<()> {
     let Some(snapshot) = table.log.snapshot(Some(version)).await? else { return Ok(()) };
     // Hadoop would hold the new pointer against its checksum of the old one.
     table.log.storage.discard([table.log.storage.child("_delta_log/._last_checkpoint.crc")]).await;
-    table.log.with_kernel(move |engine| checkpoints::write(&snapshot, engine)).await
+    // The checkpoint's own metadata action is copied from the log, so it keeps its spellings.
+    table.log.on_snapshot(snapshot, |snapshot, engine| snapshot.checkpoint(engine, None).map(drop)).await
 }
 
 impl Commit<'_> {
@@ -87,7 +86,7 @@ impl Commit<'_> {
             let add = self.new_add(
                 file,
                 partition::encode(self.table.info.partition_fields(partition::EXACT_SPEC), &file.partition)?,
-            );
+            )?;
             self.actions.push(Action::Add(Add { data_change: true, ..add }));
         }
         Ok(Summary {
@@ -110,13 +109,13 @@ impl Commit<'_> {
             .zip(&removed)
             .map(|(file, add)| (&file.partition, &add.file.partition_values))
             .collect();
-        let keys =
-            json!(rewrite.keys.iter().map(|&key| info.schema[key].path.join(".")).collect::<Vec<_>>()).to_string();
+        // Spark takes a cube for its own only if the names are quoted just as it quotes them, which is where SQL must.
+        let keys = json!(rewrite.keys.iter().map(|&key| info.schema[key].to_string()).collect::<Vec<_>>()).to_string();
         for file in &rewrite.added {
             let texts = partition_texts
                 .get(&file.partition)
                 .ok_or_else(|| Error::internal("a rewritten file changed partition"))?;
-            let mut add = self.new_add(file, TextMap::clone(texts));
+            let mut add = self.new_add(file, TextMap::clone(texts))?;
             if !info.clustering.is_empty() {
                 add.clustering_provider = Some(CLUSTERING_PROVIDER.into());
                 add.file
@@ -188,17 +187,23 @@ impl Commit<'_> {
         Summary { operation, parameters: json!({ "properties": listed.to_string() }), metrics: Vec::new() }
     }
 
-    fn new_add(&mut self, new: &NewFile, partition_values: TextMap) -> Add {
+    fn new_add(&mut self, new: &NewFile, partition_values: TextMap) -> Result<Add> {
         let (stats, extra) = self.table.encode_stats(new.rows, &new.stats, false, None);
         let mut file = FileFields {
-            path: utf8_percent_encode(&new.relative_path, ESCAPED_IN_PATHS).to_string(),
+            path: paths::recorded(&self.table.log.storage, &new.location)?,
             partition_values,
             size: new.bytes as i64,
             tags: extra.map(|extra| (EXTRA_TAG.into(), Some(extra))).into_iter().collect(),
             ..FileFields::default()
         };
         self.assign_row_ids(&mut file, new.rows);
-        Add { file, modification_time: self.time, data_change: false, stats: Some(stats), clustering_provider: None }
+        Ok(Add {
+            file,
+            modification_time: self.time,
+            data_change: false,
+            stats: Some(stats),
+            clustering_provider: None,
+        })
     }
 
     fn assign_row_ids(&mut self, file: &mut FileFields, rows: u64) {
@@ -248,8 +253,11 @@ impl Commit<'_> {
         });
         if let Some(snapshot) = self.table.snapshot.clone() {
             info["readVersion"] = json!(snapshot.version());
-            if self.table.protocol.lists("inCommitTimestamp") && self.table.is_on("delta.enableInCommitTimestamps") {
-                let previous = self.table.log.with_kernel(move |engine| snapshot.get_timestamp(engine)).await?;
+            if self.table.protocol.lists("inCommitTimestamp")
+                && self.table.configuration.is_on("delta.enableInCommitTimestamps")
+            {
+                let previous =
+                    self.table.log.on_snapshot(snapshot, |snapshot, engine| snapshot.get_timestamp(engine)).await?;
                 info["inCommitTimestamp"] = json!(self.time.max(previous + 1));
             }
         }
@@ -261,9 +269,6 @@ impl Commit<'_> {
 
     fn is_due_a_checkpoint(&self, change: &Change) -> bool {
         let properties = if let Change::SetProperties(new) = change { new } else { &self.table.info.properties };
-        let interval = lookup(properties, "delta.checkpointInterval")
-            .and_then(|text| text.parse().ok())
-            .filter(|&interval| interval > 0);
-        self.version > 0 && self.version % interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL) == 0
+        Configuration::new(properties).is_due_a_checkpoint(self.version)
     }
 }

@@ -15,17 +15,21 @@
 
 mod actions;
 mod adds;
-mod checkpoints;
 mod commit;
+mod configuration;
 mod engine;
+mod interval;
 mod log;
 mod partition;
+mod paths;
 mod protocol;
 mod schema;
-mod settable;
+mod snapshots;
 mod source;
 mod stats;
 mod table;
+mod translation;
+mod user_types;
 
 pub use skipping_core::*;
 pub use source::DeltaSource;
@@ -41,6 +45,7 @@ const FORMAT: properties::Format = properties::Format {
     lists_boolean_and_binary: false,
     max_covers_nan: true,
     has_empty_partition_values: false,
+    rebases_legacy_calendar: true,
     has_manifests: false,
 };
 

@@ -1,23 +1,24 @@
 //! The log, replayed by delta-rs's kernel. The kernel blocks, so it runs off the async threads.
 
+use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
-use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::StatsOptions;
-use delta_kernel::{Engine, Snapshot};
-use deltalake_core::logstore::{StorageConfig, default_logstore};
+use delta_kernel::{DeltaResult, Engine, Snapshot};
 use futures::stream::{BoxStream, StreamExt};
-use percent_encoding::percent_decode_str;
 use serde_json::Value as Json;
+use skipping_core::arrow::array::RecordBatch;
 use skipping_core::backend::RoaringTreemap;
-use skipping_core::object_store::prefix::PrefixStore;
+use skipping_core::object_store::ObjectStoreExt;
 use skipping_core::{Error, ErrorKind, HistoryEntry, Result, Storage};
 use tokio::runtime::{Builder, Runtime};
+use url::Url;
 
 use crate::actions::DeletionVector;
 use crate::adds::AddBatch;
-use crate::engine::StoreEngine;
+use crate::engine::{StoreEngine, TABLE_URL};
+use crate::snapshots;
 
 /// The kernel waits on I/O from inside its own tasks, which a caller's single-threaded runtime
 /// could not serve.
@@ -29,37 +30,36 @@ const CONCURRENT_READS: usize = 16;
 #[derive(Clone)]
 pub(crate) struct Log {
     pub(crate) storage: Storage,
-    engine: Arc<dyn Engine>,
+    engine: StoreEngine,
 }
 
 impl Log {
     pub(crate) fn new(storage: Storage) -> Result<Self> {
-        // The kernel decodes the path once too often, and would read another folder's log.
-        if percent_decode_str(storage.root()).decode_utf8_lossy() != storage.root() {
-            return Err(Error::unsupported(format!(
-                "a Delta table's path cannot hold a % before two hexadecimal digits; rename {}",
-                storage.root()
-            )));
-        }
-        let prefixed = Arc::new(PrefixStore::new(storage.store().clone(), storage.path(storage.root())?));
-        let store = default_logstore(prefixed, storage.store().clone(), &storage.url()?, &StorageConfig::default());
         let runtime = KERNEL_RUNTIME.as_ref().map_err(Error::internal)?.handle().clone();
-        let _inside = runtime.enter();
-        let engine = StoreEngine { inner: store.engine(None), storage: storage.clone(), runtime: runtime.clone() };
-        Ok(Self { engine: Arc::new(engine), storage })
+        Ok(Self { engine: StoreEngine::new(storage.clone(), runtime)?, storage })
     }
 
     pub(crate) fn commit_location(&self, version: i64) -> String {
         self.storage.child(&format!("_delta_log/{version:020}.json"))
     }
 
-    /// Runs kernel calls. Their errors seldom name a file, so a damaged commit is looked for.
-    pub(crate) async fn with_kernel<T: Send + 'static>(
+    /// Runs kernel calls on a snapshot, with its properties as the kernel can read them.
+    pub(crate) async fn on_snapshot<T: Send + 'static>(
         &self,
-        calls: impl FnOnce(&dyn Engine) -> delta_kernel::DeltaResult<T> + Send + 'static,
+        snapshot: Arc<Snapshot>,
+        calls: impl Fn(&Arc<Snapshot>, &dyn Engine) -> DeltaResult<T> + Send + 'static,
+    ) -> Result<T> {
+        self.with_kernel(move |engine| snapshots::with_fallback(engine, snapshot, |snapshot| calls(snapshot, engine)))
+            .await
+    }
+
+    /// Runs kernel calls. Their errors seldom name a file, so a damaged commit is looked for.
+    async fn with_kernel<T: Send + 'static>(
+        &self,
+        calls: impl FnOnce(&StoreEngine) -> DeltaResult<T> + Send + 'static,
     ) -> Result<T> {
         let engine = self.engine.clone();
-        match tokio::task::spawn_blocking(move || calls(&*engine)).await? {
+        match tokio::task::spawn_blocking(move || calls(&engine)).await? {
             Ok(value) => Ok(value),
             Err(error) => Err(self.explained(error).await),
         }
@@ -67,38 +67,54 @@ impl Log {
 
     async fn explained(&self, error: delta_kernel::Error) -> Error {
         use delta_kernel::Error::*;
-        let (table, error) = (self.storage.root(), without_backtrace(error));
+        let table = self.storage.root();
+        let error = without_backtrace(error);
+        let cause = error.to_string().replace(TABLE_URL, &self.storage.child(""));
         match error {
-            Unsupported(_) => Error::unsupported(format!("cannot read the Delta table at {table}: {error}")),
+            MaxCatalogVersion(_) => Error::unsupported(format!(
+                "the Delta table at {table} has the feature catalogManaged, so only its catalog knows its newest \
+                 version; use an engine that asks the catalog"
+            )),
+            _ if snapshots::is_unsupported(&error) => Error::unsupported(format!(
+                "the Delta table at {table} has something that lakeskip does not support: {cause}"
+            )),
             GenericError { ref source } if let Some(ours) = source.downcast_ref::<Error>() => ours.clone(),
             ObjectStore(error) => Error::from(error).context(format!("cannot read the Delta log of {table}")),
-            other => self.history().await.err().filter(|damage| damage.kind() == ErrorKind::Corrupt).unwrap_or_else(|| {
-                Error::corrupt(format!("cannot read the Delta log of {table}: {other}; a file in _delta_log is damaged or missing, so restore it from a copy"))
-            }),
+            _ => match self.history().await {
+                Err(damage) if damage.kind() == ErrorKind::Corrupt => damage,
+                _ => Error::corrupt(format!(
+                    "cannot read the Delta log of {table}: {cause}; a file in _delta_log is damaged or missing, so \
+                     restore it from a copy"
+                )),
+            },
         }
     }
 
     /// The table at a version or at its newest; `None` if the log has no commit or checkpoint.
     pub(crate) async fn snapshot(&self, version: Option<i64>) -> Result<Option<Arc<Snapshot>>> {
-        let url = self.storage.url()?;
-        let load = move |engine: &dyn Engine| match version {
-            Some(version) => Snapshot::builder_for(url).at_version(version as u64).build(engine),
-            None => Snapshot::builder_for(url).build(engine),
-        };
-        let error = match self.with_kernel(load).await {
-            Ok(snapshot) => return self.require_whole(&snapshot).map(|()| Some(snapshot)),
-            Err(error) if error.kind() == ErrorKind::Storage => return Err(error),
-            Err(error) => error,
-        };
-        let versions = self.versions("").await?;
-        match (versions.first(), versions.last(), version) {
-            (None, ..) => Ok(None),
-            (Some(oldest), Some(newest), Some(version)) if !(oldest..=newest).contains(&&version) => Err(Error::new(
-                ErrorKind::NotFound,
-                format!("the table has no version {version}; its log runs from {oldest} to {newest}"),
-            )),
-            _ => Err(error),
+        // The kernel would search downwards from any number, a thousand versions at a time.
+        if let Some(version) = version
+            && self.storage.store().head(&self.storage.path(&self.commit_location(version))?).await.is_err()
+            && !self.spans(version).await?
+        {
+            return Ok(None);
         }
+        match self.with_kernel(move |engine| snapshots::load(engine, version.map(|version| version as u64))).await {
+            Ok(snapshot) => self.require_whole(&snapshot).map(|()| Some(snapshot)),
+            Err(error) if error.kind() != ErrorKind::Storage && self.versions("").await?.is_empty() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// False if there is no log. Fails if there is one, and the version is outside it.
+    async fn spans(&self, version: i64) -> Result<bool> {
+        let versions = self.versions("").await?;
+        let (Some(oldest), Some(newest)) = (versions.first(), versions.last()) else { return Ok(false) };
+        if !(oldest..=newest).contains(&&version) {
+            let message = format!("the table has no version {version}; its log runs from {oldest} to {newest}");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        Ok(true)
     }
 
     /// The kernel takes an empty commit file for a commit without actions, which would hide lost rows.
@@ -129,17 +145,11 @@ impl Log {
         let start = async move {
             let (send, mut receive) = tokio::sync::mpsc::channel(4);
             let deliver = send.clone();
-            let replay = move |engine: &dyn Engine| {
-                for batch in
-                    snapshot.scan_builder().with_stats(stats).without_row_transforms().build()?.scan_metadata(engine)?
-                {
-                    let live = ArrowEngineData::try_from_engine_data(batch?.scan_files.apply_selection_vector()?)?;
-                    if deliver.blocking_send(Some(Ok(AddBatch(live.record_batch().clone().into())))).is_err() {
-                        break;
-                    }
-                }
-                Ok(())
+            let deliver = move |batch: RecordBatch| match deliver.blocking_send(Some(Ok(AddBatch(batch.into())))) {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
             };
+            let replay = move |engine: &StoreEngine| snapshots::each_live_file(engine, snapshot, &stats, deliver);
             // The end is a message of its own, so that a replay that is cut off cannot pass for complete.
             tokio::spawn(async move { drop(send.send(log.with_kernel(replay).await.err().map(Err)).await) });
             let cut_off = || Some(Err(Error::new(ErrorKind::Cancelled, "the runtime stopped while the log was read")));
@@ -163,9 +173,9 @@ impl Log {
             size_in_bytes,
             cardinality,
         };
-        let (root, engine) = (self.storage.url()?, self.engine.clone());
+        let (root, engine) = (Url::parse(TABLE_URL).map_err(Error::internal)?, self.engine.clone());
         if let Some(url) = descriptor.absolute_path(&root).map_err(unreadable)? {
-            self.storage.path(&location(&self.storage, url.as_str()))?;
+            self.storage.path(&engine.location(&url))?;
         }
         let rows = tokio::task::spawn_blocking(move || descriptor.read(engine.storage_handler(), &root))
             .await?
@@ -205,18 +215,6 @@ impl Log {
                 .map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
                 .collect(),
         })
-    }
-}
-
-/// Where a path of the log points.
-pub(crate) fn location(storage: &Storage, path: &str) -> String {
-    let decoded = percent_decode_str(path).decode_utf8_lossy();
-    let has_scheme =
-        path.split_once(":/").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-    if has_scheme || path.starts_with('/') {
-        Storage::normalised(&decoded)
-    } else {
-        storage.child(decoded.trim_start_matches("./"))
     }
 }
 

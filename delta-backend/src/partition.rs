@@ -55,24 +55,52 @@ pub(crate) fn columns_for_new_table(schema: &Schema, wanted: &[String]) -> Resul
     Ok(names)
 }
 
+/// The values as Spark casts them. A text that we might read otherwise than Spark is refused, since OPTIMIZE merges
+/// the files whose values are equal.
 pub(crate) fn decode(fields: &[PartitionField], texts: &TextMap) -> Result<Partition> {
-    let mut spec = EXACT_SPEC;
-    let value = |field: &PartitionField| {
-        let any_case = || texts.iter().find(|(name, _)| name.eq_ignore_ascii_case(&field.name)).map(|(_, text)| text);
-        let text = texts.get(&field.name).or_else(any_case).and_then(Option::as_deref).filter(|text| !text.is_empty());
-        if field.ty == Type::TIMESTAMP && text.is_some_and(|text| !text.ends_with('Z')) {
-            spec = ZONELESS_SPEC;
+    let mut partition = Partition { spec: EXACT_SPEC, values: Vec::with_capacity(fields.len()) };
+    for field in fields {
+        let text = text_of(field, texts)?;
+        if field.ty == Type::TIMESTAMP && text.is_some_and(is_zoneless) {
+            partition.spec = ZONELESS_SPEC;
         }
-        let wrong = |text| {
-            Error::corrupt(format!(
-                "the log gives '{text}' as a value of the partition column {}, a {}",
-                field.spelling, field.ty
-            ))
+        partition.values.push(text.map(|text| value_of(field, text)).transpose()?);
+    }
+    Ok(partition)
+}
+
+/// `None` for null. The protocol has an empty text stand for null in every type, but Spark casts it like any other:
+/// a string that delta-rs logs as `''` is empty there, and not null.
+fn text_of<'a>(field: &PartitionField, texts: &'a TextMap) -> Result<Option<&'a str>> {
+    let Some(text) = texts.get(&field.name) else {
+        return match texts.keys().find(|name| name.eq_ignore_ascii_case(&field.name)) {
+            None => Ok(None),
+            Some(name) => Err(Error::unsupported(format!(
+                "the log has values for `{name}`, but the partition column is {}, and engines differ on whether those \
+                 are its values; write the table again with Spark",
+                field.spelling
+            ))),
         };
-        text.map(|text| Value::parse(text, &field.ty).ok_or_else(|| wrong(text))).transpose()
     };
-    let values = fields.iter().map(value).collect::<Result<_>>()?;
-    Ok(Partition { spec, values })
+    let takes_any_text = matches!(field.ty, Type::String | Type::Binary);
+    Ok(text.as_deref().filter(|text| takes_any_text || !matches!(text.trim(), "" | "__HIVE_DEFAULT_PARTITION__")))
+}
+
+fn value_of(field: &PartitionField, text: &str) -> Result<Value> {
+    let fits = |value: &Value| value.as_int().is_none_or(|number| field.ty.holds(number));
+    Value::parse(text, &field.ty).filter(fits).ok_or_else(|| {
+        Error::unsupported(format!(
+            "the log gives '{text}' as a value of the partition column {}, which lakeskip cannot read as a {}; \
+             write that partition again with Spark",
+            field.spelling, field.ty
+        ))
+    })
+}
+
+/// Whether nothing but a clock's reading follows the date.
+fn is_zoneless(timestamp: &str) -> bool {
+    let (_, time) = timestamp.trim().split_once([' ', 'T']).unwrap_or_default();
+    time.chars().all(|character| character.is_ascii_digit() || matches!(character, ':' | '.' | ' '))
 }
 
 pub(crate) fn encode(fields: &[PartitionField], partition: &Partition) -> Result<TextMap> {

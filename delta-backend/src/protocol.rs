@@ -2,7 +2,7 @@
 
 use delta_kernel::schema::StructType;
 use skipping_core::backend::Operation;
-use skipping_core::{Error, Properties, Result};
+use skipping_core::{Error, Field, Properties, Result, Type};
 
 use crate::actions::Protocol;
 use crate::schema::all_fields;
@@ -48,10 +48,26 @@ const ROW_RULES: &[(&str, &str)] = &[
 
 impl Protocol {
     /// The oldest protocol that a new table can have.
-    pub(crate) fn for_new_table(has_timestamp_ntz: bool) -> Self {
-        let features = has_timestamp_ntz.then(|| vec!["timestampNtz".to_owned()]);
-        let (min_reader_version, min_writer_version) = if has_timestamp_ntz { (3, 7) } else { (1, 2) };
+    pub(crate) fn for_new_table(fields: &[Field], is_mapped: bool) -> Self {
+        let has = |wanted: Type| fields.iter().any(|field| field.ty.contains(&|ty| *ty == wanted));
+        let needs = [
+            ("timestampNtz", has(Type::TIMESTAMP_NTZ)),
+            ("variantType", has(Type::Variant)),
+            ("columnMapping", is_mapped),
+        ];
+        let features: Vec<String> =
+            needs.iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| (*name).to_owned()).collect();
+        let (min_reader_version, min_writer_version, features) = match features.as_slice() {
+            [] => (1, 2, None),
+            [_] if is_mapped => (2, 5, None),
+            _ => (3, 7, Some(features)),
+        };
         Self { min_reader_version, min_writer_version, reader_features: features.clone(), writer_features: features }
+    }
+
+    /// Whether a reader that follows the protocol maps columns when the table's mode says so.
+    pub(crate) fn has_column_mapping(&self) -> bool {
+        self.min_reader_version == 2 || self.reader_features.iter().flatten().any(|listed| listed == "columnMapping")
     }
 
     /// Whether the protocol lists a feature by name.
@@ -91,7 +107,10 @@ impl Protocol {
             return Ok(());
         }
         let constraint = properties.keys().find_map(|key| {
-            Some(format!("the CHECK constraint {} (checkConstraints)", key.strip_prefix("delta.constraints.")?))
+            Some(format!(
+                "the CHECK constraint {} (checkConstraints)",
+                key.to_lowercase().strip_prefix("delta.constraints.")?
+            ))
         });
         let column_rule = all_fields(schema).into_iter().find_map(|field| {
             let (_, rule) = ROW_RULES.iter().find(|(key, _)| field.metadata.contains_key(*key))?;

@@ -6,25 +6,27 @@ use async_trait::async_trait;
 use delta_kernel::Snapshot;
 use delta_kernel::scan::StatsOptions;
 use delta_kernel::schema::StructType;
-use delta_kernel::table_features::ColumnMappingMode;
 use futures::stream::{self, BoxStream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use skipping_core::backend::{
     Backend, Change, Deletes, FileRequest, Lineage, Listing, Operation, Outcome, PartitionField, RoaringTreemap,
+    StoredColumn,
 };
-use skipping_core::properties::{NativeRules, Selection, flag, lookup};
+use skipping_core::properties::{NativeRules, Selection};
 use skipping_core::{
     ColumnId, DataFile, Error, Field, FileStats, HistoryEntry, Properties, Result, Schema, TableInfo, Type,
 };
 
 use crate::actions::{Add, Metadata, Protocol};
 use crate::adds::AddBatch;
-use crate::log::{Log, location};
+use crate::configuration::{self, Configuration, MAPPING_MODE, MAX_COLUMN_ID, STATS_AS_JSON};
+use crate::log::Log;
 use crate::partition::{EXACT_SPEC, ZONELESS_SPEC};
+use crate::paths::{DataFolders, location};
 use crate::stats::{self, Decoder, EXTRA_TAG};
-use crate::{FORMAT, commit, partition, schema, settable};
+use crate::{FORMAT, commit, partition, schema, user_types};
 
 /// The name under which Spark and we cluster a table with clustering columns.
 pub(crate) const CLUSTERING_PROVIDER: &str = "liquid";
@@ -36,7 +38,9 @@ pub(crate) struct DeltaTable {
     pub(crate) snapshot: Option<Arc<Snapshot>>,
     pub(crate) protocol: Protocol,
     pub(crate) metadata: Metadata,
+    pub(crate) configuration: Configuration,
     pub(crate) info: TableInfo,
+    is_mapped: bool,
     delta_schema: Arc<StructType>,
     was_float: Vec<ColumnId>,
 }
@@ -44,11 +48,11 @@ pub(crate) struct DeltaTable {
 impl DeltaTable {
     pub(crate) async fn load(log: Log, version: Option<i64>) -> Result<Option<Self>> {
         let Some(snapshot) = log.snapshot(version).await? else { return Ok(None) };
-        let configuration = snapshot.table_configuration();
-        let (protocol, metadata): (Protocol, Metadata) =
-            (ours(configuration.protocol())?, ours(configuration.metadata())?);
+        let protocol: Protocol = ours(snapshot.table_configuration().protocol())?;
         protocol.check_read()?;
-        let mut table = Self::new(log, protocol, metadata, snapshot.schema(), configuration.column_mapping_mode())?;
+        let mut metadata: Metadata = ours(snapshot.table_configuration().metadata())?;
+        metadata.schema_string = user_types::original(&metadata.schema_string).unwrap_or(metadata.schema_string);
+        let mut table = Self::new(log, protocol, metadata)?;
         let version = snapshot.version() as i64;
         (table.info.id, table.info.version, table.info.sequence) =
             (Some(table.metadata.id.clone()), Some(version), version);
@@ -63,11 +67,20 @@ impl DeltaTable {
         log: Log,
         fields: Vec<Field>,
         partition_by: &[String],
-        configuration: Properties,
+        mut configuration: Properties,
     ) -> Result<Self> {
-        let delta_schema = schema::delta_schema(&fields)?;
-        let protocol =
-            Protocol::for_new_table(fields.iter().any(|field| field.ty.contains(&|ty| *ty == Type::TIMESTAMP_NTZ)));
+        // delta-rs decodes such a path once too often, and would read another folder.
+        let root = log.storage.root();
+        if percent_encoding::percent_decode_str(root).decode_utf8_lossy() != root {
+            return Err(Error::unsupported(format!(
+                "a new Delta table's path cannot hold a % before two hexadecimal digits; choose another than {root}"
+            )));
+        }
+        let (delta_schema, last_column_id) = schema::for_new_table(&fields)?;
+        let protocol = Protocol::for_new_table(&fields, last_column_id.is_some());
+        if let Some(id) = last_column_id {
+            configuration.extend([(MAPPING_MODE.into(), "name".into()), (MAX_COLUMN_ID.into(), id.to_string())]);
+        }
         let rest =
             [("format", json!({"provider": "parquet", "options": {}})), ("createdTime", json!(commit::now_ms()))];
         let metadata = Metadata {
@@ -80,19 +93,24 @@ impl DeltaTable {
             configuration,
             rest: rest.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
         };
-        Self::new(log, protocol, metadata, delta_schema.into(), ColumnMappingMode::None)
+        Self::new(log, protocol, metadata)
     }
 
-    fn new(
-        log: Log,
-        protocol: Protocol,
-        metadata: Metadata,
-        delta_schema: Arc<StructType>,
-        mapping: ColumnMappingMode,
-    ) -> Result<Self> {
-        let has_mapped_columns = mapping != ColumnMappingMode::None;
-        let schema = Schema::new(schema::fields(&delta_schema, has_mapped_columns)?);
-        let schema = if mapping == ColumnMappingMode::Id { schema.matched_by_id() } else { schema };
+    fn new(log: Log, protocol: Protocol, metadata: Metadata) -> Result<Self> {
+        let configuration = Configuration::new(&metadata.configuration);
+        let delta_schema = Arc::new(schema::parse(&metadata.schema_string)?);
+        let mode = configuration.mapping_mode()?;
+        let has_renamed_field = schema::renamed_field(&delta_schema).is_some();
+        // Spark goes by the mode alone, and other readers by the protocol too. Without a renamed field they agree.
+        if mode != "none" && !protocol.has_column_mapping() && has_renamed_field {
+            return Err(Error::unsupported(format!(
+                "'{MAPPING_MODE}' is '{mode}' but the table's protocol lacks the feature columnMapping, so engines \
+                 read other columns; set the property again with Spark"
+            )));
+        }
+        let is_mapped = mode != "none" && protocol.has_column_mapping();
+        let schema = Schema::new(schema::fields(&delta_schema, is_mapped)?);
+        let schema = if is_mapped && mode == "id" { schema.matched_by_id() } else { schema };
         let (partitioning, properties) =
             (partition::fields(&schema, &metadata.partition_columns)?, metadata.configuration.clone());
         let was_float = schema
@@ -108,27 +126,35 @@ impl DeltaTable {
             commits_by_put: true,
             version: None,
             sequence: -1,
-            selection: selection(&schema, &partitioning, &properties),
+            selection: selection(&schema, &delta_schema, &partitioning, &properties),
             schema: Arc::new(schema),
-            has_mapped_columns,
+            has_mapped_columns: is_mapped && has_renamed_field,
             specs: [(EXACT_SPEC, partitioning.clone()), (ZONELESS_SPEC, partitioning)].into(),
             spec: EXACT_SPEC,
             features: protocol.describe(),
             clustering: Vec::new(),
             sorted_by: Vec::new(),
-            lineage: lineage_fields(&protocol, &properties)?,
-            data_folder: "",
-            codec: lookup(&properties, "delta.parquet.compression.codec").map(str::to_owned),
+            sort_order: None,
+            // `check` refuses a table that lacks the names of these fields.
+            lineage: lineage_fields(&protocol, &configuration).unwrap_or_default(),
+            placement: Arc::new(DataFolders {
+                root: log.storage.root().to_owned(),
+                random_prefix_length: configuration.random_prefix_length(),
+            }),
+            parquet: configuration.parquet(),
             bloom_filters: Vec::new(),
             properties,
         };
-        Ok(Self { log, snapshot: None, protocol, metadata, info, delta_schema, was_float })
+        Ok(Self { log, snapshot: None, protocol, metadata, configuration, info, is_mapped, delta_schema, was_float })
     }
 
     /// The configuration of a metadata domain; null if the table has none.
     pub(crate) async fn domain(&self, name: &'static str) -> Result<Json> {
         let Some(snapshot) = self.snapshot.clone() else { return Ok(Json::Null) };
-        let text = self.log.with_kernel(move |engine| snapshot.get_domain_metadata_internal(name, engine)).await?;
+        let text = self
+            .log
+            .on_snapshot(snapshot, move |snapshot, engine| snapshot.get_domain_metadata_internal(name, engine))
+            .await?;
         serde_json::from_str(text.as_deref().unwrap_or("null"))
             .map_err(|error| Error::corrupt(format!("the domain {name} is unreadable: {error}")))
     }
@@ -143,13 +169,26 @@ impl DeltaTable {
         self.domain("delta.clustering").await?["clusteringColumns"].as_array().into_iter().flatten().map(find).collect()
     }
 
-    pub(crate) fn is_on(&self, property: &str) -> bool {
-        flag(&self.info.properties, property) == Some(true)
+    /// Spark refuses every later change of metadata to a table whose statistics list names such a column.
+    fn require_no_listed_user_type(&self, properties: &Properties) -> Result<()> {
+        let key = FORMAT.stats_columns_key();
+        let Some(list) = properties.get(&key).filter(|list| self.info.properties.get(&key) != Some(list)) else {
+            return Ok(());
+        };
+        for name in skipping_core::sql::split_names(list) {
+            let column = &self.info.schema[self.info.schema.find_named(&name)?];
+            if schema::is_user_defined(&self.delta_schema, &column.path) {
+                return Err(Error::invalid(format!(
+                    "cannot set '{key}': {column} is of a user-defined type, which has no statistics; take it off the list"
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn adds(&self, with_stats: bool) -> BoxStream<'static, Result<AddBatch>> {
         // Only when asked for typed statistics too does the kernel turn a checkpoint's into JSON.
-        let has_struct_only = flag(&self.info.properties, "delta.checkpoint.writeStatsAsJson") == Some(false);
+        let has_struct_only = self.configuration.get(STATS_AS_JSON).is_some_and(|flag| flag != "true");
         let stats = match with_stats {
             false => StatsOptions::none(),
             true if has_struct_only => StatsOptions::all(),
@@ -223,18 +262,26 @@ fn ours<T: DeserializeOwned>(action: impl Serialize) -> Result<T> {
     serde_json::to_value(action).and_then(serde_json::from_value).map_err(Error::internal)
 }
 
-fn selection(schema: &Schema, partitioning: &[PartitionField], properties: &Properties) -> Selection {
+fn selection(
+    schema: &Schema,
+    delta_schema: &StructType,
+    partitioning: &[PartitionField],
+    properties: &Properties,
+) -> Selection {
     let partition_columns: Vec<_> = partitioning.iter().filter_map(|field| field.source).collect();
-    Selection::resolve(&FORMAT, schema, &partition_columns, properties, NativeRules::default())
+    let opaque = (0..schema.columns().len()).filter(|&id| schema::is_user_defined(delta_schema, &schema[id].path));
+    let rules = NativeRules { opaque: opaque.collect(), ..NativeRules::default() };
+    Selection::resolve(&FORMAT, schema, &partition_columns, properties, rules)
 }
 
-fn lineage_fields(protocol: &Protocol, properties: &Properties) -> Result<Option<[Field; 2]>> {
-    let field = |key: &str| {
-        let name = lookup(properties, key)
-            .ok_or_else(|| Error::corrupt(format!("the table tracks rows but lacks the property {key}")));
-        name.map(|name| Field::new(name, Type::Long))
+fn lineage_fields(protocol: &Protocol, configuration: &Configuration) -> Result<Option<[Field; 2]>> {
+    let field = |key: &str| match configuration.get(key) {
+        Some(name) => Ok(Field::new(name, Type::Long)),
+        None => {
+            Err(Error::unsupported(format!("the table tracks rows but lacks the property {key}; change it with Spark")))
+        }
     };
-    if !protocol.lists("rowTracking") || flag(properties, "delta.enableRowTracking") != Some(true) {
+    if !protocol.lists("rowTracking") || !configuration.is_on("delta.enableRowTracking") {
         return Ok(None);
     }
     Ok(Some([
@@ -254,7 +301,34 @@ impl Backend for DeltaTable {
     }
 
     fn check(&self, operation: Operation) -> Result<()> {
-        self.protocol.check_write(operation, &self.delta_schema, &self.info.properties)
+        self.protocol.check_write(operation, &self.delta_schema, &self.info.properties)?;
+        self.configuration.check(operation)?;
+        lineage_fields(&self.protocol, &self.configuration)?;
+        match schema::renamed_field(&self.delta_schema) {
+            Some(field) if !self.is_mapped => Err(Error::unsupported(format!(
+                "the schema maps the column `{}` to another name, but '{MAPPING_MODE}' is not set, so its values \
+                 could be lost; set the property with Spark",
+                field.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Only a table with column mapping can drop a column, and its ids are never used again.
+    fn was_dropped(&self, column: &StoredColumn) -> bool {
+        let schema = &self.info.schema;
+        let max_id = self.configuration.get(MAX_COLUMN_ID).and_then(|text| text.parse::<i32>().ok());
+        match column.id {
+            _ if !self.is_mapped => false,
+            Some(id) => max_id.is_some_and(|max_id| id <= max_id) && schema.with_field_id(id).is_none(),
+            // The file is older than the mapping, which numbered the columns of that time from 1. Had any of the
+            // table's present columns been among them, it would have one of the first ids.
+            None => {
+                let is_newer = |field: &Field| field.id.is_some_and(|id| id as usize > column.position + 1);
+                let is_partition = |field: &&Field| self.metadata.partition_columns.contains(&field.name);
+                schema.fields().iter().filter(|field| !is_partition(field)).all(is_newer)
+            }
+        }
     }
 
     fn files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>> {
@@ -280,8 +354,10 @@ impl Backend for DeltaTable {
     }
 
     fn complete_properties(&self, wanted: Properties) -> Result<Properties> {
-        let properties = settable::checked(&self.protocol, &self.info.properties, wanted)?;
-        let after = selection(&self.info.schema, self.info.partition_fields(EXACT_SPEC), &properties);
+        let properties = configuration::checked_change(&self.protocol, &self.info.properties, wanted)?;
+        self.require_no_listed_user_type(&properties)?;
+        let after =
+            selection(&self.info.schema, &self.delta_schema, self.info.partition_fields(EXACT_SPEC), &properties);
         match self
             .info
             .clustering

@@ -8,9 +8,9 @@ use skipping_core::backend::{Change, NewFile, Outcome, Rewrite};
 use skipping_core::{DataFile, Error, Result};
 use uuid::Uuid;
 
-use crate::deletes::describe;
+use crate::deletes::Survivors;
 use crate::listing::READ_AHEAD;
-use crate::manifest::{Content, Entry, ManifestWriter, Status, write_list};
+use crate::manifest::{Entry, ManifestWriter, Status, write_list};
 use crate::metadata::{Snapshot, Update};
 use crate::schema;
 use crate::summary::{AUTOMATIC_NOTE, Summary, ZORDER_BY_NOTE};
@@ -37,6 +37,15 @@ pub(crate) async fn commit(table: &IcebergTable, change: &Change) -> Result<Outc
         table.info.storage.discard(next.written).await;
     }
     outcome
+}
+
+/// What becomes of a manifest's entry.
+#[derive(Clone, Copy, PartialEq)]
+enum Edit {
+    Unchanged,
+    Changed,
+    /// It is left out of the new manifest, with no record of its removal.
+    Omitted,
 }
 
 struct NextSnapshot<'a> {
@@ -75,29 +84,34 @@ impl<'a> NextSnapshot<'a> {
     /// The new files take the sequence number that their rows were read at, so that equality deletes
     /// committed since then apply to them, and those applied already do not.
     async fn rewrite(&mut self, rewrite: &Rewrite) -> Result<Update> {
-        let index = self.table.delete_index().await?;
+        let table = self.table;
+        let mut survivors = Survivors::new(table.delete_index().await?);
         let added: Vec<Entry> = rewrite.added.iter().map(|file| self.new_entry(file, rewrite.read_sequence)).collect();
-        let by_value = |&place: &usize| index.entries[place].content == Content::EqualityDeletes;
-        let mut needed: HashSet<usize> =
-            added.iter().flat_map(|entry| index.applying_to(entry)).filter(by_value).collect();
+        added.iter().for_each(|entry| survivors.add_new(entry));
         self.add_manifests(added).await?;
 
         let mut doomed: HashSet<&str> = rewrite.removed.iter().map(|file| file.key.as_str()).collect();
         let all_doomed = doomed.clone();
         self.edit(ManifestContentType::Data, |next, entry| {
             if !all_doomed.contains(entry.path.as_str()) {
-                needed.extend(index.applying_to(entry));
-                return Ok(false);
+                survivors.add_kept(entry);
+                return Ok(Edit::Unchanged);
             }
             doomed.remove(entry.path.as_str()).then_some(()).ok_or_else(|| listed_twice(entry))?;
-            Ok(next.remove(entry))
+            next.remove(entry);
+            Ok(Edit::Changed)
         })
         .await?;
         require_all_found(doomed.into_iter())?;
 
-        let needed: HashSet<String> = needed.into_iter().map(|place| describe(&index.entries[place])).collect();
         self.edit(ManifestContentType::Deletes, |next, entry| {
-            Ok(!needed.contains(&describe(entry)) && next.remove(entry))
+            if survivors.need(table, entry)? {
+                return Ok(Edit::Unchanged);
+            }
+            next.remove(entry);
+            // When Java expires this snapshot, it deletes the file of every entry that is marked as deleted, even a
+            // Puffin file whose other vectors are live.
+            Ok(if survivors.need_file_of(entry) { Edit::Omitted } else { Edit::Changed })
         })
         .await?;
 
@@ -125,12 +139,12 @@ impl<'a> NextSnapshot<'a> {
         self.edit(ManifestContentType::Data, |next, entry| {
             let Some((rows, file)) = pending.remove(entry.path.as_str()).and_then(|file| Some((file.rows?, file)))
             else {
-                return Ok(false);
+                return Ok(Edit::Unchanged);
             };
             next.summary.corrected_records += rows as i64 - std::mem::replace(&mut entry.rows, rows as i64);
             let old = std::mem::replace(&mut entry.metrics, next.table.encode_metrics(rows, &file.stats));
             entry.metrics.carry_over(old, &variants);
-            Ok(true)
+            Ok(Edit::Changed)
         })
         .await?;
         require_all_found(pending.into_keys())?;
@@ -146,7 +160,7 @@ impl<'a> NextSnapshot<'a> {
             snapshot_id: self.id,
             sequence,
             file_sequence: Some(self.sequence),
-            path: self.table.recorded(&file.relative_path),
+            path: self.table.locations.recorded(&file.location),
             format: "PARQUET".into(),
             partition: file.partition.clone(),
             rows: file.rows as i64,
@@ -158,16 +172,16 @@ impl<'a> NextSnapshot<'a> {
                 .collect(),
             metrics: self.table.encode_metrics(file.rows, &file.stats),
             split_offsets: file.split_offsets.clone(),
+            sort_order_id: file.sort_order.map(i64::from),
             ..Entry::default()
         };
         self.summary.added(&entry);
         entry
     }
 
-    fn remove(&mut self, entry: &mut Entry) -> bool {
+    fn remove(&mut self, entry: &mut Entry) {
         self.summary.removed(entry);
         (entry.status, entry.snapshot_id) = (Status::Deleted, self.id);
-        true
     }
 
     async fn carry(&mut self, content: ManifestContentType) -> Result<()> {
@@ -179,18 +193,23 @@ impl<'a> NextSnapshot<'a> {
     async fn edit(
         &mut self,
         content: ManifestContentType,
-        mut change: impl FnMut(&mut Self, &mut Entry) -> Result<bool> + Send,
+        mut change: impl FnMut(&mut Self, &mut Entry) -> Result<Edit> + Send,
     ) -> Result<()> {
         let mut manifests = whole_manifests(self.table.clone(), self.table.live_manifests(content).await?);
         let mut moved = Vec::new();
-        while let Some((manifest, mut entries)) = manifests.try_next().await? {
+        while let Some((manifest, entries)) = manifests.try_next().await? {
             let mut is_changed = false;
-            for entry in &mut entries {
+            let mut listed = Vec::with_capacity(entries.len());
+            for mut entry in entries {
                 entry.status = Status::Existing;
-                is_changed |= change(self, entry)?;
+                let edit = change(self, &mut entry)?;
+                is_changed |= edit != Edit::Unchanged;
+                if edit != Edit::Omitted {
+                    listed.push(entry);
+                }
             }
             if is_changed {
-                moved.extend(entries)
+                moved.extend(listed)
             } else {
                 self.manifests.push(manifest)
             }
@@ -221,30 +240,30 @@ impl<'a> NextSnapshot<'a> {
                 sequence: self.sequence,
             };
             for entries in entries.chunks(entries.len().div_ceil(entries.len().div_ceil(MANIFEST_ENTRIES))) {
-                let name = format!("metadata/{}-m{}.avro", Uuid::new_v4(), self.written.len());
-                let (bytes, manifest) = writer.write(self.table.recorded(&name), entries)?;
-                self.store(&name, bytes).await?;
+                let name = format!("{}-m{}.avro", Uuid::new_v4(), self.written.len());
+                let location = self.table.locations.in_metadata_folder(&name);
+                let (bytes, manifest) = writer.write(self.table.locations.recorded(&location), entries)?;
+                self.store(location, bytes).await?;
                 self.manifests.push(manifest);
             }
         }
         Ok(())
     }
 
-    async fn store(&mut self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        let location = self.table.info.storage.child(name);
+    async fn store(&mut self, location: String, bytes: Vec<u8>) -> Result<()> {
         self.written.push(location.clone());
         self.table.info.storage.write(&location, bytes.into()).await
     }
 
     async fn finish(&mut self, operation: &str) -> Result<Update> {
         let (metadata, parent) = (self.table.metadata(), self.table.snapshot.as_ref());
-        let name = format!("metadata/snap-{}-1-{}.avro", self.id, Uuid::new_v4());
+        let location = self.table.locations.in_metadata_folder(&format!("snap-{}-1-{}.avro", self.id, Uuid::new_v4()));
         let mut snapshot = Snapshot {
             snapshot_id: self.id,
             parent_snapshot_id: parent.map(|parent| parent.snapshot_id),
             sequence_number: (metadata.format_version > 1).then_some(self.sequence),
             timestamp_ms: metadata.next_timestamp(),
-            manifest_list: Some(self.table.recorded(&name)),
+            manifest_list: Some(self.table.locations.recorded(&location)),
             summary: std::mem::take(&mut self.summary).finish(operation, parent),
             schema_id: Some(metadata.json["current-schema-id"].as_i64().unwrap_or(0)),
             first_row_id: (metadata.format_version >= 3).then(|| metadata.next_row_id.unwrap_or(0)),
@@ -253,7 +272,7 @@ impl<'a> NextSnapshot<'a> {
         let (bytes, next_row_id) =
             write_list(metadata.format_version, &snapshot, std::mem::take(&mut self.manifests)).await?;
         snapshot.added_rows = next_row_id.zip(snapshot.first_row_id).map(|(next, first)| next - first);
-        self.store(&name, bytes).await?;
+        self.store(location, bytes).await?;
         Ok(Update::Snapshot(snapshot))
     }
 }

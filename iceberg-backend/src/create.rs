@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use iceberg::spec::{self, FormatVersion, PartitionSpec, SortOrder, TableMetadataBuilder, Transform};
 use serde_json::{Value as Json, json};
 use skipping_core::sql::split_names;
-use skipping_core::{Error, Field, Properties, Result, Schema};
+use skipping_core::{Error, Field, Properties, Result, Schema, Type};
 
 use crate::schema::iceberg_field;
 
@@ -14,7 +14,15 @@ pub(crate) const FORMAT_VERSION: &str = "format-version";
 
 /// The metadata, with a location that the catalog is to fill in.
 pub(crate) fn metadata(fields: &[Field], partition_by: &[String], mut properties: Properties) -> Result<Json> {
+    let variant = fields.iter().find(|field| field.ty.contains(&|ty| *ty == Type::Variant));
     let version = match properties.remove(FORMAT_VERSION).as_deref().map(str::trim) {
+        None if variant.is_some() => FormatVersion::V3,
+        Some("1" | "2") if let Some(field) = variant => {
+            return Err(Error::invalid(format!(
+                "`{}` holds variants, which need '{FORMAT_VERSION}' 3; leave the property out",
+                field.name
+            )));
+        }
         Some("1") => FormatVersion::V1,
         Some("2") | None => FormatVersion::V2,
         Some("3") => FormatVersion::V3,

@@ -17,15 +17,17 @@ mod avro;
 mod bounds;
 mod catalog;
 mod commit;
+mod configuration;
 mod create;
 mod deletes;
 mod listing;
+mod locations;
 mod manifest;
 mod metadata;
 mod metrics;
 mod partition;
 mod schema;
-mod settable;
+mod sort_order;
 mod source;
 mod summary;
 mod table;
@@ -47,6 +49,7 @@ const FORMAT: properties::Format = properties::Format {
     lists_boolean_and_binary: true,
     max_covers_nan: false,
     has_empty_partition_values: true,
+    rebases_legacy_calendar: false,
     has_manifests: true,
 };
 

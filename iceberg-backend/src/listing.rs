@@ -6,12 +6,13 @@ use std::sync::Arc;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use iceberg::spec::{ManifestContentType, ManifestFile};
 use skipping_core::backend::{FileRequest, Lineage, Listing};
+use skipping_core::properties::unreadable;
 use skipping_core::{DataFile, Error, Result};
 
-use crate::bounds;
 use crate::deletes::{DeleteIndex, PATH_FIELD_ID};
 use crate::manifest::{Entry, read_list, read_manifest};
 use crate::table::{IcebergTable, encrypted};
+use crate::{bounds, schema};
 
 /// Manifests that are fetched at once, beyond one for each thread.
 pub(crate) const READ_AHEAD: usize = 4;
@@ -20,6 +21,8 @@ impl IcebergTable {
     pub(crate) fn list_files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>> {
         let (table, request) = (self.clone(), Arc::new(request));
         let start = async move {
+            // Without it, the columns of some files would read as null.
+            schema::name_mapping(&table.info.properties).map_err(unreadable)?;
             let (manifests, at_once) =
                 (table.live_manifests(ManifestContentType::Data).await?, request.threads + READ_AHEAD);
             Ok::<_, Error>(
@@ -39,7 +42,7 @@ impl IcebergTable {
                     "the snapshot lists its manifests inline, as only the earliest writers did; commit to it with Spark once",
                 )
             };
-            let location = self.resolve(snapshot.manifest_list.as_ref().ok_or_else(no_list)?);
+            let location = self.locations.resolve(snapshot.manifest_list.as_ref().ok_or_else(no_list)?);
             read_list(&location, &self.info.storage.read(&location).await?, snapshot)
         };
         Ok(self.manifests.get_or_try_init(read).await?)
@@ -60,7 +63,7 @@ impl IcebergTable {
         wanted: impl Fn(i32) -> bool + Send + 'static,
         consume: impl FnOnce(&Self, ManifestFile, Vec<Entry>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let location = self.resolve(&manifest.manifest_path);
+        let location = self.locations.resolve(&manifest.manifest_path);
         let bytes = self.info.storage.read(&location).await?;
         let decode = move || {
             manifest.key_metadata.is_none().then_some(()).ok_or_else(encrypted)?;
@@ -112,7 +115,7 @@ impl IcebergTable {
 
     fn data_file(&self, entry: Entry, deletes: &DeleteIndex, request: &FileRequest) -> DataFile {
         DataFile {
-            location: self.resolve(&entry.path),
+            location: self.locations.resolve(&entry.path),
             bytes: entry.bytes.max(0) as u64,
             rows: u64::try_from(entry.rows).ok(),
             stats: bounds::decode(&self.info.schema, request.columns.iter().copied(), &entry, request.as_stored),

@@ -5,10 +5,12 @@ use std::io::Read;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
+use skipping_core::properties::unreadable;
 use skipping_core::{Error, Properties, Result};
 
+use crate::configuration;
+
 const NEWEST_FORMAT_VERSION: u64 = 3;
-const DEFAULT_METADATA_LOG_LENGTH: usize = 100;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -64,6 +66,14 @@ pub(crate) enum Update {
     Properties(Properties),
 }
 
+/// The file of a table's next version.
+pub(crate) struct NextFile {
+    pub(crate) ending: &'static str,
+    pub(crate) content: Vec<u8>,
+    /// The recorded paths of the earlier files that are to be deleted once it is committed, oldest first.
+    pub(crate) obsolete: Vec<String>,
+}
+
 impl Metadata {
     /// Reads a metadata file, gzipped or not.
     pub(crate) fn parse(location: &str, bytes: &[u8]) -> Result<Self> {
@@ -74,8 +84,11 @@ impl Metadata {
                 .map_err(|error| Error::damaged(location, error))?;
             bytes = &unzipped;
         }
-        Self::from_json(serde_json::from_slice(bytes).map_err(|error| Error::damaged(location, error))?)
-            .map_err(|error| error.context(location))
+        let undecodable = |error: serde_json::Error| match error.to_string().starts_with("recursion limit") {
+            true => Error::unsupported(format!("the schema in {location} nests more deeply than lakeskip can read")),
+            false => Error::damaged(location, error),
+        };
+        Self::from_json(serde_json::from_slice(bytes).map_err(undecodable)?).map_err(|error| error.context(location))
     }
 
     pub(crate) fn from_json(json: Json) -> Result<Self> {
@@ -147,13 +160,16 @@ impl Metadata {
         chrono::Utc::now().timestamp_millis().max(self.last_updated_ms + 1)
     }
 
-    /// The next version. `previous_file` is where this one is recorded to be, if it is stored.
-    fn updated(&self, update: &Update, previous_file: Option<&str>) -> Json {
-        fn list(json: &mut Json, key: &str, item: Json, most: usize) {
-            let mut items = if let Json::Array(items) = json[key].take() { items } else { Vec::new() };
-            items.push(item);
-            json[key] = Json::Array(items.split_off(items.len().saturating_sub(most.max(1))));
+    /// The properties after an update.
+    pub(crate) fn properties_after<'a>(&'a self, update: &'a Update) -> &'a Properties {
+        match update {
+            Update::Properties(properties) => properties,
+            Update::Snapshot(_) => &self.properties,
         }
+    }
+
+    /// The next version, but for its list of earlier ones.
+    fn updated(&self, update: &Update) -> Json {
         let mut json = self.json.clone();
         match update {
             Update::Properties(properties) => {
@@ -162,8 +178,8 @@ impl Metadata {
             }
             Update::Snapshot(snapshot) => {
                 let (id, time) = (snapshot.snapshot_id, snapshot.timestamp_ms);
-                list(&mut json, "snapshots", json!(snapshot), usize::MAX);
-                list(&mut json, "snapshot-log", json!({ "snapshot-id": id, "timestamp-ms": time }), usize::MAX);
+                push(&mut json["snapshots"], json!(snapshot));
+                push(&mut json["snapshot-log"], json!({ "snapshot-id": id, "timestamp-ms": time }));
                 (json["current-snapshot-id"], json["last-updated-ms"]) = (json!(id), json!(time));
                 json["refs"]["main"] = self.main_branch_at(id);
                 if let Some(sequence) = snapshot.sequence_number {
@@ -173,11 +189,6 @@ impl Metadata {
                     json["next-row-id"] = json!(first + added);
                 }
             }
-        }
-        if let Some(file) = previous_file {
-            let most = self.properties.get("write.metadata.previous-versions-max").and_then(|text| text.parse().ok());
-            let entry = json!({ "metadata-file": file, "timestamp-ms": self.last_updated_ms });
-            list(&mut json, "metadata-log", entry, most.unwrap_or(DEFAULT_METADATA_LOG_LENGTH));
         }
         json
     }
@@ -189,19 +200,40 @@ impl Metadata {
         branch.into()
     }
 
-    /// The ending and content of the next version's file. Writers that race must agree on its name, so
-    /// it follows the compression setting of this version, which they share.
-    pub(crate) fn encode_next(&self, update: &Update, previous_file: Option<&str>) -> Result<(&'static str, Vec<u8>)> {
-        let is_zipped = self
-            .properties
-            .get("write.metadata.compression-codec")
-            .is_some_and(|codec| codec.eq_ignore_ascii_case("gzip"));
-        let plain = self.updated(update, previous_file).to_string().into_bytes();
-        if !is_zipped {
-            return Ok((".metadata.json", plain));
+    /// The next version's file. `previous_file` is where this one is recorded to be, if it is stored.
+    pub(crate) fn next_file(&self, update: &Update, previous_file: Option<&str>) -> Result<NextFile> {
+        let properties = self.properties_after(update);
+        let mut json = self.updated(update);
+        let mut obsolete = Vec::new();
+        if let Some(file) = previous_file {
+            let most = configuration::previous_versions(properties).map_err(unreadable)?;
+            push(&mut json["metadata-log"], json!({ "metadata-file": file, "timestamp-ms": self.last_updated_ms }));
+            if let Json::Array(log) = &mut json["metadata-log"] {
+                let unlisted = log.drain(..log.len().saturating_sub(most));
+                obsolete.extend(unlisted.filter_map(|entry| Some(entry["metadata-file"].as_str()?.to_owned())));
+            }
+        }
+        if !configuration::deletes_old_metadata(properties) {
+            obsolete.clear();
+        }
+
+        let plain = json.to_string().into_bytes();
+        // Writers that race must agree on the file's name, so it follows the setting of the version that they share.
+        let is_zipped = configuration::is_metadata_zipped(&self.properties)
+            .or_else(|_| configuration::is_metadata_zipped(properties));
+        if !is_zipped.map_err(unreadable)? {
+            return Ok(NextFile { ending: ".metadata.json", content: plain, obsolete });
         }
         let mut zipped = Vec::new();
         flate2::read::GzEncoder::new(plain.as_slice(), flate2::Compression::default()).read_to_end(&mut zipped)?;
-        Ok((".gz.metadata.json", zipped))
+        Ok(NextFile { ending: ".gz.metadata.json", content: zipped, obsolete })
+    }
+}
+
+/// Adds to a list, which may be absent so far.
+fn push(list: &mut Json, item: Json) {
+    match list {
+        Json::Array(items) => items.push(item),
+        absent => *absent = json!([item]),
     }
 }

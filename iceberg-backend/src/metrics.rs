@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skipping_core::properties::{Choice, DEFAULT_INDEXED_COLUMNS, NativeRules, Reason, Selection, lookup};
+use skipping_core::properties::{Choice, DEFAULT_INDEXED_COLUMNS, NativeRules, Reason, Selection, lookup, read};
 use skipping_core::{Detail, Error, Field, Properties, Result, Schema, Type};
 
 use crate::FORMAT;
@@ -30,6 +30,16 @@ fn parse_mode(text: &str) -> Option<Option<Detail>> {
             ),
         }),
     })
+}
+
+/// Fails on a setting that [`selection`] cannot read. Java would log a warning, and collect other statistics.
+pub(crate) fn require_readable(properties: &Properties) -> Result<()> {
+    for key in properties.keys().filter(|key| *key == DEFAULT_KEY || key.starts_with(COLUMN_PREFIX)) {
+        read(properties, key, "none, counts, truncate(N) or full", parse_mode)?;
+    }
+    read(properties, INFERRED_KEY, "a whole number", |text| text.trim().parse::<i32>().ok())?;
+    read(properties, MIRROR_KEY, "what lakeskip stores there", |json| serde_json::from_str::<Mirror>(json).ok())
+        .map(drop)
 }
 
 /// The properties as they would be had we mirrored nothing. A key that someone has since changed is theirs.
@@ -68,7 +78,13 @@ pub(crate) fn selection(schema: &Schema, properties: &Properties, sorted_by: &[i
         let (detail, rule) = if is_raised { (Some(BUILT_IN), "the sort order") } else { (detail, rule) };
         defaults.insert(id, Choice { detail, reason: Reason::Native(rule.into()) });
     }
-    Selection::resolve(&FORMAT, schema, &[], properties, NativeRules { overrides, defaults: Some(defaults) })
+    Selection::resolve(
+        &FORMAT,
+        schema,
+        &[],
+        properties,
+        NativeRules { overrides, defaults: Some(defaults), opaque: Vec::new() },
+    )
 }
 
 /// Java's order for the limit: a level's own primitives come before those nested in it.

@@ -8,6 +8,7 @@ use iceberg::spec::{
 };
 use serde::Deserialize;
 use serde_json::Value as Json;
+use skipping_core::properties::read;
 use skipping_core::{Error, Field, Properties, Result, Schema, Type, Value};
 
 static PRIMITIVES: [(PrimitiveType, Type); 14] = [
@@ -30,11 +31,16 @@ static PRIMITIVES: [(PrimitiveType, Type); 14] = [
 /// The names that identify each field id in data files without ids.
 type Aliases = HashMap<i32, Vec<String>>;
 
+const NAME_MAPPING: &str = "schema.name-mapping.default";
+
+pub(crate) fn name_mapping(properties: &Properties) -> Result<Option<NameMapping>> {
+    read(properties, NAME_MAPPING, "a name mapping in JSON", |json| serde_json::from_str(json).ok())
+}
+
+/// A table whose name mapping is unreadable still opens, so that ALTER TABLE can correct it. It lists no files.
 pub(crate) fn parse(json: &Json, properties: &Properties) -> Result<Schema> {
     let mut aliases = Aliases::new();
-    if let Some(mapping) = properties.get("schema.name-mapping.default") {
-        let mapping: NameMapping = serde_json::from_str(mapping)
-            .map_err(|error| Error::corrupt(format!("the table's name mapping is unreadable: {error}")))?;
+    if let Ok(Some(mapping)) = name_mapping(properties) {
         mapping.fields().iter().for_each(|field| add_aliases(field, &mut aliases));
     }
     let field = |json: &Json| match NestedField::deserialize(json) {
@@ -46,6 +52,35 @@ pub(crate) fn parse(json: &Json, properties: &Properties) -> Result<Schema> {
     };
     let fields = json["fields"].as_array().ok_or_else(|| Error::corrupt("the table's metadata has no schema"))?;
     Ok(Schema::new(fields.iter().map(field).collect::<Result<_>>()?).matched_by_id())
+}
+
+/// Whether a file of any of these schemas may have one of the current columns under another name, or another column
+/// under its name. Columns that were only added or only dropped do not count.
+pub(crate) fn has_renamed_columns(current: &Schema, all: &[&Json]) -> bool {
+    fn add_names<'a>(ty: &'a Json, parent: Option<i64>, names: &mut Vec<(Option<i64>, i64, &'a str)>) {
+        for field in ty["fields"].as_array().into_iter().flatten() {
+            let (id, name) = (field["id"].as_i64().unwrap_or(0), field["name"].as_str().unwrap_or_default());
+            names.push((parent, id, name));
+            add_names(&field["type"], Some(id), names);
+        }
+        for (inner, id) in [("element", "element-id"), ("key", "key-id"), ("value", "value-id")] {
+            ty.get(inner).into_iter().for_each(|inner| add_names(inner, ty[id].as_i64(), names));
+        }
+    }
+    let mut names = Vec::new();
+    add_names(all.first().unwrap_or(&&Json::Null), None, &mut names);
+    let name_of: HashMap<i64, &str> = names.iter().map(|&(_, id, name)| (id, name)).collect();
+    let id_of: HashMap<(Option<i64>, &str), i64> =
+        names.iter().map(|&(parent, id, name)| ((parent, name), id)).collect();
+    let differs = |schema: &&Json| {
+        let mut older = Vec::new();
+        add_names(schema, None, &mut older);
+        older.into_iter().any(|(parent, id, name)| {
+            name_of.get(&id).is_some_and(|&now| now != name) || id_of.get(&(parent, name)).is_some_and(|&now| now != id)
+        })
+    };
+    let has_other_alias = |field: &Field| field.aliases.iter().any(|alias| *alias != field.name);
+    all.iter().skip(1).any(differs) || current.columns().iter().any(|column| has_other_alias(&column.field))
 }
 
 fn add_aliases(field: &MappedField, aliases: &mut Aliases) {
@@ -64,9 +99,15 @@ fn core_field(field: &NestedField, aliases: &Aliases) -> Result<Field> {
             Type::Decimal { precision: *precision as u8, scale: *scale as u8 }
         }
         spec::Type::Primitive(PrimitiveType::Fixed(length)) => Type::Fixed(*length as i32),
-        spec::Type::Primitive(primitive) => {
-            PRIMITIVES.iter().find(|(theirs, _)| theirs == primitive).map_or(Type::Void, |(_, ours)| ours.clone())
-        }
+        spec::Type::Primitive(primitive) => match PRIMITIVES.iter().find(|(theirs, _)| theirs == primitive) {
+            Some((_, ours)) => ours.clone(),
+            None => {
+                return Err(Error::unsupported(format!(
+                    "the column `{}` has the type {primitive}, which is not supported",
+                    field.name
+                )));
+            }
+        },
     };
     let default = |literal: &Option<Literal>| {
         let unsupported = || {
@@ -128,6 +169,7 @@ pub(crate) fn iceberg_field(field: &Field, last_id: &mut i32) -> Result<NestedFi
         Type::Map(key, value) => {
             spec::Type::Map(spec::MapType::new(iceberg_field(key, last_id)?, iceberg_field(value, last_id)?))
         }
+        Type::Variant => spec::Type::Variant(spec::VariantType),
         other => primitive(other)
             .ok_or_else(|| {
                 Error::unsupported(format!("a new table cannot have the type {other}; cast `{}`", field.name))

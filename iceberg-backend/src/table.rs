@@ -6,8 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use iceberg::spec::ManifestFile;
-use skipping_core::backend::{Backend, Change, FileRequest, Listing, Operation, Outcome, RoaringTreemap};
-use skipping_core::properties::flag;
+use skipping_core::backend::{Backend, Change, FileRequest, Listing, Operation, Outcome, RoaringTreemap, StoredColumn};
+use skipping_core::properties::unreadable;
 use skipping_core::sql::split_names;
 use skipping_core::{
     DataFile, Error, ErrorKind, Field, FileStats, HistoryEntry, Properties, Result, Storage, TableInfo, Type,
@@ -16,12 +16,12 @@ use tokio::sync::OnceCell;
 
 use crate::catalog::{Catalog, MetadataFile, Version};
 use crate::deletes::DeleteIndex;
+use crate::locations::{Locations, METADATA_PATH};
 use crate::manifest::{Entry, Metrics};
 use crate::metadata::{Metadata, Snapshot};
 use crate::partition::Spec;
-use crate::settable::CODEC_KEY;
 use crate::summary::{AUTOMATIC_NOTE, ZORDER_BY_NOTE};
-use crate::{FORMAT, bounds, commit, metrics, schema, settable};
+use crate::{FORMAT, bounds, commit, configuration, metrics, schema, sort_order};
 
 #[derive(Clone)]
 pub(crate) struct IcebergTable(Arc<State>);
@@ -31,6 +31,7 @@ pub(crate) struct State {
     pub(crate) version: Version,
     pub(crate) snapshot: Option<Snapshot>,
     pub(crate) info: TableInfo,
+    pub(crate) locations: Locations,
     specs: BTreeMap<i32, Spec>,
     pub(crate) manifests: OnceCell<Vec<ManifestFile>>,
     pub(crate) deletes: OnceCell<DeleteIndex>,
@@ -68,17 +69,8 @@ impl IcebergTable {
         };
         let specs: BTreeMap<_, _> =
             metadata.specs().into_iter().map(|(id, json)| (id, Spec::parse(id, json, &schema, dropped_type))).collect();
-        let keeps_order = |field: &&serde_json::Value| {
-            field["transform"].as_str().is_some_and(|name| !name.starts_with("bucket") && name != "void")
-        };
-        let sorted_by: Vec<i32> = metadata
-            .sort_fields()
-            .filter(keeps_order)
-            .filter_map(|field| Some(field["source-id"].as_i64()? as i32))
-            .collect();
-        let has_bloom_filter = |path: &[String]| {
-            flag(properties, &format!("write.parquet.bloom-filter-enabled.column.{}", path.join("."))) == Some(true)
-        };
+        let sorted_by = sort_order::ordered_field_ids(metadata);
+        let locations = version.locations(properties);
         let hidden = |name: &str, id: i32| Field { id: Some(id), ..Field::new(name, Type::Long) };
         let info = TableInfo {
             format: &FORMAT,
@@ -88,7 +80,7 @@ impl IcebergTable {
             commits_by_put: catalog.commits_by_put(),
             version: snapshot.map(|snapshot| snapshot.snapshot_id),
             sequence: snapshot.and_then(|snapshot| snapshot.sequence_number).unwrap_or(0),
-            has_mapped_columns: schemas.len() > 1,
+            has_mapped_columns: schema::has_renamed_columns(&schema, &schemas),
             specs: specs
                 .iter()
                 .map(|(&id, spec)| (id, spec.fields.iter().map(|field| field.core.clone()).collect()))
@@ -101,13 +93,11 @@ impl IcebergTable {
             sorted_by: sorted_by.iter().filter_map(|&id| schema.with_field_id(id)).collect(),
             lineage: (metadata.format_version >= 3)
                 .then(|| [hidden("_row_id", i32::MAX - 107), hidden("_last_updated_sequence_number", i32::MAX - 108)]),
-            data_folder: "data/",
-            codec: properties.get(CODEC_KEY).cloned(),
-            bloom_filters: schema
-                .leaves()
-                .filter(|(_, column)| has_bloom_filter(&column.path))
-                .map(|(id, _)| id)
-                .collect(),
+            sort_order: sort_order::parse(metadata, &schema),
+            placement: Arc::new(locations.clone()),
+            // `check` refuses to write with settings that cannot be read.
+            parquet: configuration::parquet(&schema, properties).unwrap_or_default(),
+            bloom_filters: configuration::bloom_filters(&schema, properties),
             schema: Arc::new(schema),
         };
         let snapshot = snapshot.cloned();
@@ -116,6 +106,7 @@ impl IcebergTable {
             version,
             snapshot,
             info,
+            locations,
             specs,
             manifests: OnceCell::new(),
             deletes: OnceCell::new(),
@@ -137,19 +128,14 @@ impl IcebergTable {
         self.specs.get(&id).ok_or_else(|| Error::corrupt(format!("the table's metadata lacks the partition spec {id}")))
     }
 
-    /// Where a recorded path is now. Paths under the recorded location move with the table's folder.
-    pub(crate) fn resolve(&self, path: &str) -> String {
-        let [path, recorded] = [path, &self.metadata().location]
-            .map(|path| Storage::normalised(path.trim_start_matches("./").trim_end_matches('/')));
-        match path.strip_prefix(&recorded).filter(|rest| rest.starts_with('/')) {
-            Some(rest) => self.info.storage.child(rest.trim_start_matches('/')),
-            None => path,
+    /// Fails if metadata cannot go where these properties say.
+    fn check_metadata_folder(&self, properties: &Properties) -> Result<()> {
+        if properties.contains_key(METADATA_PATH) && !self.catalog.can_move_metadata() {
+            return Err(Error::unsupported(format!(
+                "a table without a catalog cannot have '{METADATA_PATH}', since its readers look in its own folder; unset it"
+            )));
         }
-    }
-
-    /// The path to record for a file in the table's folder.
-    pub(crate) fn recorded(&self, relative: &str) -> String {
-        format!("{}/{relative}", self.metadata().location.trim_end_matches('/'))
+        self.version.locations(properties).check_metadata_folder()
     }
 
     /// The fields with these ids, from the newest schema that has them all.
@@ -190,11 +176,18 @@ impl Backend for IcebergTable {
 
     fn check(&self, operation: Operation) -> Result<()> {
         self.catalog.check_writable()?;
+        // ALTER TABLE is how a property is corrected.
+        if operation == Operation::SetProperties {
+            return Ok(());
+        }
+        configuration::require_readable(&self.info.schema, &self.info.properties).map_err(unreadable)?;
+        self.check_metadata_folder(&self.info.properties)?;
+        if operation != Operation::Analyze {
+            configuration::require_parquet(&self.info.properties)?;
+            self.locations.check_data_folder()?;
+        }
         let written = self.specs.values().filter(|spec| operation != Operation::Append || spec.id == self.info.spec);
-        match written
-            .flat_map(|spec| &spec.fields)
-            .find(|field| !field.is_known && operation != Operation::SetProperties)
-        {
+        match written.flat_map(|spec| &spec.fields).find(|field| !field.is_known) {
             Some(field) => Err(Error::unsupported(format!(
                 "the table has the partition transform {}, which lakeskip does not know; change it with an engine that does",
                 field.core.spelling
@@ -208,11 +201,18 @@ impl Backend for IcebergTable {
     }
 
     async fn deleted_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
-        let mut rows = RoaringTreemap::new();
-        for description in &file.deletes.positions {
-            rows |= self.delete_index().await?.positions(self, description, &file.key).await?;
-        }
-        Ok(rows)
+        self.delete_index().await?.deleted_rows(self, file).await
+    }
+
+    /// Field ids are never used again, and a name mapping keeps the names of dropped columns.
+    fn was_dropped(&self, column: &StoredColumn) -> bool {
+        let mapped_id = || {
+            let mapping = schema::name_mapping(&self.info.properties).ok()??;
+            mapping.fields().iter().find(|field| field.names().iter().any(|name| name == column.name))?.field_id()
+        };
+        let last_id = self.metadata().json["last-column-id"].as_i64().unwrap_or(0);
+        let is_dropped = |id: i32| i64::from(id) <= last_id && self.info.schema.with_field_id(id).is_none();
+        column.id.or_else(mapped_id).is_some_and(is_dropped)
     }
 
     fn stored_form(&self, file: &DataFile) -> FileStats {
@@ -221,7 +221,10 @@ impl Backend for IcebergTable {
     }
 
     fn complete_properties(&self, wanted: Properties) -> Result<Properties> {
-        settable::completed(&self.info, wanted)
+        if wanted.get(METADATA_PATH) != self.info.properties.get(METADATA_PATH) {
+            self.check_metadata_folder(&wanted).map_err(Error::invalid)?;
+        }
+        configuration::checked_change(&self.info, wanted)
     }
 
     async fn commit(&self, change: &Change) -> Result<Outcome<Option<i64>>> {

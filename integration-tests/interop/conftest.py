@@ -28,3 +28,18 @@ def spark(warehouse):
     sparks.tune_for_small_tables(session)
     yield session
     session.stop()
+
+
+@pytest.fixture
+def settings(spark):
+    """Changes Spark's settings for one test."""
+    changed = {}
+
+    def change(values):
+        for key, value in values.items():
+            changed.setdefault(key, spark.conf.get(key, None))
+            spark.conf.set(key, value)
+
+    yield change
+    for key, value in changed.items():
+        spark.conf.unset(key) if value is None else spark.conf.set(key, value)

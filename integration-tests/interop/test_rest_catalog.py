@@ -1,5 +1,7 @@
 """Iceberg's own REST test server, with its tables on MinIO. A proxy supplies the faults."""
 
+import json
+import time
 import uuid
 
 import pytest
@@ -161,3 +163,77 @@ def test_a_table_that_moves_during_a_write_gets_no_missing_files(server, minio, 
     ):
         Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(10, 10))
     assert ids(theirs, name) == list(range(10))
+
+
+def test_a_throttled_commit_waits_as_long_as_it_is_told(server, minio, theirs, name):
+    Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 10))
+    commits, pauses = [], ["3600", "2"]
+
+    def throttle(method, path, forward):
+        commits.extend([time.monotonic()] if is_commit(method, path, name) else [])
+        return (429, [("Retry-After", pauses.pop(0))], b"") if is_commit(method, path, name) and pauses else forward()
+
+    stored = minio.names(theirs.load_table(name).location())
+    with Proxy(server.port, throttle) as proxy:
+        with pytest.raises(AssertionError, match="pause of 3600 seconds"):
+            Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(10, 10))
+        assert minio.names(theirs.load_table(name).location()) == stored
+        Lakeskip("--catalog", proxy.address, TOKEN).write(name, data.events(10, 10))
+    assert len(commits) == 3 and commits[2] - commits[1] >= 2
+    assert ids(theirs, name) == list(range(20))
+
+
+def test_a_failure_of_the_token_server_is_outlasted(server, theirs, name):
+    failures = [None, (503, [], b""), (429, [], b"")]
+
+    def fail_at_first(_method, path, forward):
+        return failures.pop() if path.endswith("/tokens") and failures else forward()
+
+    with Proxy(server.port, fail_at_first) as proxy:
+        Lakeskip("--catalog", proxy.address, "--catalog-option=credential=lakeskip:x").write(name, data.events(0, 5))
+    assert not failures and ids(theirs, name) == list(range(5))
+
+
+def vending(name, config):
+    """Adds to the settings that come with a table."""
+
+    def meddle(method, path, forward):
+        status, _, body = reply = forward()
+        if method != "GET" or not path.endswith(name.split(".")[-1]):
+            return reply
+        result = json.loads(body)
+        return status, [], json.dumps(result | {"config": result["config"] | config}).encode()
+
+    return meddle
+
+
+def test_the_settings_of_a_table_are_applied_or_refused(server, minio, theirs, name):
+    Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 10), "--max-rows-per-file=5")
+    # This MinIO has no key service, so a request for encryption can be seen but not carried out.
+    with Proxy(minio.port, lambda method, _path, forward: (400, [], b"") if method == "PUT" else forward()) as store:
+        kms = {"s3.sse.type": "kms", "s3.sse.key": "the-key", "s3.endpoint": store.address}
+        for config, words in [
+            ({"scan-planning-mode": "server"}, "scan-planning-mode"),
+            ({"s3.sse.type": "rot13"}, "s3.sse.type"),
+            ({"token": "hush-only-for-this-table"}, "401"),
+            (kms, "cannot write"),
+        ]:
+            with Proxy(server.port, vending(name, config)) as proxy:
+                message = Lakeskip("--catalog", proxy.address, TOKEN).refusal("optimize", name)
+            assert words in message and "hush" not in message
+        puts = [headers for (method, _), headers in zip(store.requests, store.headers, strict=True) if method == "PUT"]
+    assert puts and all(put["x-amz-server-side-encryption-aws-kms-key-id"] == "the-key" for put in puts)
+
+    with Proxy(server.port, vending(name, {"token": "client-credentials-token:sub=lakeskip"})) as proxy:
+        assert Lakeskip("--catalog", proxy.address, TOKEN)("optimize", name)["committed"]
+    assert ids(theirs, name) == list(range(10))
+
+
+def test_keys_and_endpoint_each_come_whole_from_one_source(server, minio, name, monkeypatch):
+    with Proxy(minio.port) as elsewhere:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", elsewhere.address)
+        for variable in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+            monkeypatch.setenv(variable, "another-login")
+        assert Lakeskip(*minio.flags).write(minio.new_location(), data.events(0, 5))["committed"]
+        assert Lakeskip("--catalog", server.address, TOKEN).write(name, data.events(0, 5))["committed"]
+    assert not elsewhere.requests

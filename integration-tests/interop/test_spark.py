@@ -179,20 +179,6 @@ class Shared:
         return lakeskip("sql", f"DESCRIBE DETAIL '{self.folder}'")["version"]
 
 
-@pytest.fixture
-def settings(spark):
-    changed = {}
-
-    def change(values):
-        for key, value in values.items():
-            changed.setdefault(key, spark.conf.get(key, None))
-            spark.conf.set(key, value)
-
-    yield change
-    for key, value in changed.items():
-        spark.conf.unset(key) if value is None else spark.conf.set(key, value)
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_feature(name, spark, warehouse, settings):
     case = CASES[name]

@@ -116,7 +116,7 @@ impl From<arrow::error::ArrowError> for Error {
         use arrow::error::ArrowError::*;
         match error {
             IoError(message, _) => Self::new(ErrorKind::Storage, message),
-            ParquetError(_) | IpcError(_) => Self::corrupt(error),
+            ParquetError(_) | IpcError(_) => Self::undecodable(error),
             ExternalError(source) => Self::unboxed(source),
             other => Self::new(ErrorKind::InvalidData, other),
         }
@@ -127,7 +127,7 @@ impl From<parquet::errors::ParquetError> for Error {
     fn from(error: parquet::errors::ParquetError) -> Self {
         match error {
             parquet::errors::ParquetError::External(source) => Self::unboxed(source),
-            other => Self::corrupt(other),
+            other => Self::undecodable(other),
         }
     }
 }
@@ -139,6 +139,16 @@ impl From<tokio::task::JoinError> for Error {
 }
 
 impl Error {
+    /// A decoder tells only by its words that a file is sound, and uses something that it lacks.
+    fn undecodable(error: impl fmt::Display) -> Self {
+        const LACKS: [&str; 5] = ["NYI", "not supported", "Disabled feature", "encrypted footer", "DepthLimitReached"];
+        let message = error.to_string();
+        if LACKS.iter().any(|words| message.contains(words)) {
+            return Self::unsupported(format!("it uses a feature that lakeskip lacks ({message})"));
+        }
+        Self::corrupt(message)
+    }
+
     /// Recovers an error of ours that travelled through another library.
     fn unboxed(source: Box<dyn std::error::Error + Send + Sync>) -> Self {
         source.downcast::<Self>().map_or_else(Self::corrupt, |ours| *ours)

@@ -27,7 +27,7 @@ pub use {arrow, object_store, parquet};
 
 pub use backend::{DataFile, HistoryEntry, TableInfo, TableSource};
 pub use error::{Error, ErrorKind, Result};
-pub use input::read_input;
+pub use input::{read_input, read_input_with};
 pub use ops::*;
 pub use predicate::{Facts, Filter, Range, Span, Verdict};
 pub use properties::{Properties, PropertyChange, parse_size};

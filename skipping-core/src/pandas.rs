@@ -1,6 +1,6 @@
 //! What pandas keeps beside its columns, and a table would silently lose.
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema};
 use serde_json::Value as Json;
 
 use crate::{Error, ErrorKind, Result};
@@ -19,7 +19,18 @@ pub(crate) fn require_plain_columns(schema: &Schema, description: Option<&String
             "`{name}` is only pandas' index and would be lost; call reset_index() on the frame first"
         ));
     }
-    match schema.fields().iter().find(|field| field.extension_type_name() == Some("pandas.period")) {
+    // A file without Arrow's own schema, such as fastparquet's, tells of its periods only in the description.
+    let is_described_as_period = |name: &str| {
+        let mut columns = description["columns"].as_array().into_iter().flatten();
+        columns.any(|own| {
+            own["field_name"] == name && own["numpy_type"].as_str().is_some_and(|ty| ty.starts_with("period["))
+        })
+    };
+    let is_period = |field: &Field| {
+        field.extension_type_name() == Some("pandas.period")
+            || field.data_type() == &DataType::Int64 && is_described_as_period(field.name())
+    };
+    match schema.fields().iter().find(|field| is_period(field)) {
         Some(field) => refuse(format!(
             "`{}` holds pandas periods, which a table cannot store; convert them with to_timestamp()",
             field.name()

@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use rayon::prelude::*;
 use tokio::runtime::Handle;
 
+use crate::parquet_io::DecodeBudget;
 use crate::{Cancellation, Error, ErrorKind, Result, Settings, TableInfo};
 
 /// Below this much memory for each thread, fewer threads do better.
@@ -103,6 +104,14 @@ impl Workers {
 
     pub(crate) fn batch_bytes(&self) -> usize {
         (self.thread_memory() / 16).min(4 << 20)
+    }
+
+    pub(crate) fn decode_budget(&self) -> DecodeBudget {
+        DecodeBudget {
+            batch_bytes: self.batch_bytes(),
+            decoder_bytes: self.settings.memory_limit as usize / 6 / self.threads(),
+            spill_dir: self.settings.spill_dir.clone(),
+        }
     }
 
     pub(crate) fn on_pool<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {

@@ -69,6 +69,12 @@ impl Cells {
         Ok(())
     }
 
+    /// Adds a whole batch to one cell.
+    pub fn put(&self, cell: usize, batch: RecordBatch) -> Result<()> {
+        let cells = vec![cell as u32; batch.num_rows()];
+        self.scatter(&[batch], &[cells], 0)
+    }
+
     /// The number of rows in a cell.
     pub fn rows(&self, cell: usize) -> usize {
         lock(&self.held).cells.get(&cell).into_iter().flatten().map(|chunk| chunk.rows).sum()

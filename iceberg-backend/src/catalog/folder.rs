@@ -7,7 +7,7 @@ use skipping_core::object_store::{self, ObjectStoreExt};
 use skipping_core::{Error, ErrorKind, Result, Storage};
 
 use super::{Catalog, Version};
-use crate::metadata::{Metadata, Update};
+use crate::metadata::{Metadata, NextFile, Update};
 
 const ENDINGS: [&str; 3] = [".gz.metadata.json", ".metadata.json.gz", ".metadata.json"];
 
@@ -90,7 +90,7 @@ impl Catalog for Folder {
         let number = base.file.as_deref().and_then(folder_version).unwrap_or(0) + 1;
         let previous = base.file.as_deref().and_then(|file| file.strip_prefix(self.0.root()));
         let previous = previous.map(|file| format!("{}{file}", base.metadata.location.trim_end_matches('/')));
-        let (ending, content) = base.metadata.encode_next(update, previous.as_deref())?;
+        let NextFile { ending, content, obsolete } = base.metadata.next_file(update, previous.as_deref())?;
         let outcome = self.0.commit(&self.0.child(&format!("metadata/v{number}{ending}")), content.into()).await?;
         if matches!(outcome, Outcome::Committed(())) && self.was_overtaken(base, update).await {
             let cause =
@@ -102,8 +102,13 @@ impl Catalog for Folder {
             // the new hint against its checksum of the old one.
             self.0.discard([self.0.child("metadata/.version-hint.text.crc")]).await;
             drop(self.0.write(&self.0.child("metadata/version-hint.text"), number.to_string().into()).await);
+            base.delete_obsolete(&obsolete).await;
         }
         Ok(outcome)
+    }
+
+    fn can_move_metadata(&self) -> bool {
+        false
     }
 
     fn commits_by_put(&self) -> bool {

@@ -4,6 +4,7 @@ mod folder;
 mod rest;
 mod rest_client;
 mod sql;
+mod vended;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -13,6 +14,7 @@ use serde_json::Value as Json;
 use skipping_core::backend::Outcome;
 use skipping_core::{Error, Properties, Result, Storage};
 
+use crate::locations::Locations;
 use crate::metadata::{Metadata, Update};
 
 /// One version of a table's metadata.
@@ -40,6 +42,11 @@ pub(crate) trait Catalog: Send + Sync {
         Ok(())
     }
 
+    /// Whether metadata files may be anywhere, because the catalog records where the current one is.
+    fn can_move_metadata(&self) -> bool {
+        true
+    }
+
     /// Whether [`Self::publish`] relies on the store's conditional put.
     fn commits_by_put(&self) -> bool {
         false
@@ -55,6 +62,29 @@ pub(crate) trait Catalog: Send + Sync {
 }
 
 impl Version {
+    /// The table's folders under these properties.
+    pub(crate) fn locations(&self, properties: &Properties) -> Locations {
+        Locations::new(&self.storage, &self.metadata.location, properties)
+    }
+
+    /// Deletes the metadata files that a commit on top of this version made obsolete.
+    ///
+    /// One that stayed would be a trap in a folder table: a writer that last saw it finds the next version's name
+    /// free, and commits there unseen. They go oldest first, so that such a writer finds its own version gone first.
+    async fn delete_obsolete(&self, recorded_paths: &[String]) {
+        let locations = self.locations(&self.metadata.properties);
+        for file in recorded_paths.iter().map(|path| locations.resolve(path)) {
+            // A table that was registered from another's metadata lists that table's files too.
+            if let Some((folder, name)) = file.rsplit_once('/')
+                && is_metadata_file(name)
+                && locations.is_in_metadata_folder(&file)
+            {
+                let hadoop_checksum = format!("{folder}/.{name}.crc");
+                self.storage.discard([file, hadoop_checksum]).await;
+            }
+        }
+    }
+
     fn draft_in(storage: Storage, mut metadata: Json) -> Result<Self> {
         metadata["location"] = storage.root().into();
         Ok(Self { metadata: Metadata::from_json(metadata)?, file: None, storage })

@@ -7,22 +7,13 @@ use serde_json::{Value as Json, json};
 use skipping_core::backend::Outcome;
 use skipping_core::{Error, Properties, Result};
 
-use super::rest_client::{RestClient, pause, texts};
+use super::rest_client::{RestClient, pause};
+use super::vended::Vended;
 use super::{Catalog, CatalogOptions, Identifier, KeptStorage, Version};
 use crate::metadata::{Metadata, Update};
 
 const COMMIT_ATTEMPTS: u32 = 3;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-
-/// The catalog's names for the settings of an S3 store, and ours.
-const VENDED_OPTIONS: [(&str, &str); 6] = [
-    ("s3.access-key-id", "aws_access_key_id"),
-    ("s3.secret-access-key", "aws_secret_access_key"),
-    ("s3.session-token", "aws_session_token"),
-    ("s3.endpoint", "aws_endpoint"),
-    ("client.region", "aws_region"),
-    ("s3.region", "aws_region"),
-];
 
 pub(super) struct RestCatalog {
     client: RestClient,
@@ -48,36 +39,10 @@ impl RestCatalog {
     /// A version from a `LoadTableResult`, with the storage settings that it vends.
     async fn version(&self, mut result: Json, exists: bool) -> Result<Version> {
         let metadata = Metadata::from_json(result["metadata"].take())?;
-        let covers_table = |entry: &&Json| {
-            entry["prefix"].as_str().is_some_and(|prefix| format!("{}/", metadata.location).starts_with(prefix))
-        };
-        let credentials = result["storage-credentials"].as_array().into_iter().flatten().filter(covers_table);
-        let closest =
-            credentials.max_by_key(|entry| entry["prefix"].as_str().map(str::len)).map(|entry| texts(&entry["config"]));
-        let vended: Properties = self
-            .client
-            .configuration()
-            .await?
-            .clone()
-            .into_iter()
-            .chain(texts(&result["config"]))
-            .chain(closest.unwrap_or_default())
-            .collect();
-
-        let has_own_keys = self.storage_options.keys().any(|key| key.to_lowercase().ends_with("access_key_id"));
-        let applies = |(theirs, ours): &&(&str, &str)| {
-            let is_given = self.storage_options.keys().any(|key| key.to_lowercase().contains(&ours["aws_".len()..]));
-            !(is_given || has_own_keys && *theirs == "s3.session-token")
-        };
-        let mut options: Properties = VENDED_OPTIONS
-            .iter()
-            .filter(applies)
-            .filter_map(|(theirs, ours)| Some(((*ours).to_owned(), vended.get(*theirs)?.clone())))
-            .collect();
-        if options.get("aws_endpoint").is_some_and(|endpoint| endpoint.starts_with("http://")) {
-            options.insert("aws_allow_http".into(), "true".into());
-        }
-        options.extend(self.storage_options.clone());
+        let vended = Vended::new(self.client.configuration().await?, &result, &metadata.location);
+        vended.require_client_planning()?;
+        self.client.set_table_token(vended.table_token()).await;
+        let options = vended.storage_options(&self.storage_options)?;
         let file = exists.then(|| result["metadata-location"].as_str().unwrap_or_default().to_owned());
         Ok(Version { storage: self.storage.at(&metadata.location, &options)?, metadata, file })
     }
@@ -178,11 +143,13 @@ impl Catalog for RestCatalog {
         let path = self.table_path().await?;
         let mut doubt: Option<Error> = None;
         for attempt in 0..COMMIT_ATTEMPTS {
-            let refusal = match self.client.post(&path, &request).await {
+            let mut asked_pause = None;
+            let refusal = match self.client.post_to_table(&path, &request).await {
                 Ok(Ok(reply)) if reply.status.is_success() && reply.body["metadata"].is_object() => {
                     return Ok(Outcome::Committed(()));
                 }
-                Ok(Ok(reply)) if reply.may_pass() || reply.status.is_success() => {
+                Ok(Ok(reply)) if reply.may_pass() && !reply.is_throttled() || reply.status.is_success() => {
+                    asked_pause = reply.retry_after;
                     doubt = Some(self.client.refusal(&reply, &action));
                     None
                 }
@@ -205,7 +172,7 @@ impl Catalog for RestCatalog {
                 (Err(error), _) => doubt = doubt.or(Some(error)),
                 (Ok(None), None) => {}
             }
-            pause(attempt).await;
+            pause(attempt, asked_pause).await;
         }
         Ok(Outcome::Unknown(doubt.unwrap_or_else(|| Error::internal("no commit was attempted"))))
     }

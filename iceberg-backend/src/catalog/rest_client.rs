@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::Value as Json;
 use skipping_core::{Error, ErrorKind, Properties, Result};
@@ -12,8 +13,10 @@ use super::CatalogOptions;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// The pauses between them come to 25 seconds, about as long as a store is waited for.
-const READ_ATTEMPTS: u32 = 8;
+const ATTEMPTS: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// The longest that one request waits in all, when the server says how long to.
+const MAX_ASKED_PAUSE: Duration = Duration::from_secs(60);
 const KNOWN_PROPERTIES: [&str; 6] = ["token", "credential", "scope", "oauth2-server-uri", "prefix", "warehouse"];
 
 /// The specification's status for an expired token, besides 401.
@@ -24,12 +27,16 @@ pub(super) struct RestClient {
     address: Url,
     properties: Properties,
     token: Mutex<Option<String>>,
+    /// The token that came with the table's last load. Commits use it, and loads the catalog's, which renews it.
+    table_token: Mutex<Option<String>>,
     configuration: OnceCell<Properties>,
 }
 
 pub(super) struct Reply {
     pub(super) status: StatusCode,
     pub(super) body: Json,
+    /// How long the server asks us to wait before the next request.
+    pub(super) retry_after: Option<Duration>,
 }
 
 impl RestClient {
@@ -55,6 +62,7 @@ impl RestClient {
                 .map_err(|error| Error::invalid(format!("the catalog's address is not a URL: {error}")))?,
             token: Mutex::new(properties.get("token").cloned()),
             properties,
+            table_token: Mutex::default(),
             configuration: OnceCell::new(),
         })
     }
@@ -100,23 +108,39 @@ impl RestClient {
     }
 
     async fn get_url(&self, url: Url) -> Result<Reply> {
-        let mut attempt = 0;
-        loop {
-            let reply = self.send(Method::GET, &url, None).await?;
-            attempt += 1;
-            if attempt == READ_ATTEMPTS || reply.as_ref().is_ok_and(|reply| !reply.may_pass()) {
-                return reply;
-            }
-            pause(attempt).await;
-        }
+        let is_passing = |reply: &Result<Reply>| reply.as_ref().map_or(true, Reply::may_pass);
+        retried(|| self.send(Method::GET, &url, None, None), is_passing).await?
     }
 
-    /// Sends once. The outer error means that the server has not acted; after the inner one it may have.
+    /// Sends again only while the server is turning requests away. The outer error means that it has not acted; after
+    /// the inner one it may have.
     pub(super) async fn post(&self, path: &[String], body: &Json) -> Result<Result<Reply>> {
-        self.send(Method::POST, &self.url(path).await?, Some(body)).await
+        self.post_with(path, body, None).await
     }
 
-    async fn send(&self, method: Method, url: &Url, body: Option<&Json>) -> Result<Result<Reply>> {
+    /// The same with the table's own token, where it has one.
+    pub(super) async fn post_to_table(&self, path: &[String], body: &Json) -> Result<Result<Reply>> {
+        let token = self.table_token.lock().await.clone();
+        self.post_with(path, body, token.as_deref()).await
+    }
+
+    pub(super) async fn set_table_token(&self, token: Option<String>) {
+        *self.table_token.lock().await = token;
+    }
+
+    async fn post_with(&self, path: &[String], body: &Json, token: Option<&str>) -> Result<Result<Reply>> {
+        let url = self.url(path).await?;
+        let is_throttled = |reply: &Result<Reply>| reply.as_ref().is_ok_and(Reply::is_throttled);
+        retried(|| self.send(Method::POST, &url, Some(body), token), is_throttled).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        body: Option<&Json>,
+        own_token: Option<&str>,
+    ) -> Result<Result<Reply>> {
         let request = |token: Option<String>| {
             let mut request = self
                 .http
@@ -132,6 +156,16 @@ impl RestClient {
                 request.header("Content-Type", "application/json").body(body.to_string())
             })
         };
+        if let Some(token) = own_token {
+            let mut reply = self.exchange(request(Some(token.to_owned()))).await;
+            // An error's message is shown, and might repeat the token.
+            if let Ok(Some(Json::String(message))) =
+                reply.as_mut().map(|reply| reply.body.pointer_mut("/error/message"))
+            {
+                *message = message.replace(token, "***");
+            }
+            return Ok(reply);
+        }
         let reply = self.exchange(request(self.token(false).await?)).await;
         let is_expired =
             |reply: &Reply| reply.status == StatusCode::UNAUTHORIZED || reply.status.as_u16() == AUTHENTICATION_TIMEOUT;
@@ -155,6 +189,7 @@ impl RestClient {
         let response = request.send().await.map_err(unreachable)?;
         Ok(Reply {
             status: response.status(),
+            retry_after: response.headers().get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?)),
             body: serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).unwrap_or_default(),
         })
     }
@@ -175,7 +210,9 @@ impl RestClient {
                 .get("oauth2-server-uri")
                 .cloned()
                 .unwrap_or(endpoint(&self.address, ["oauth", "tokens"])?.into());
-            let reply = self.exchange(self.http.post(url).form(&form)).await?;
+            // Asking for a token twice does no harm.
+            let ask = || async { Ok(self.exchange(self.http.post(&url).form(&form)).await) };
+            let reply = retried(ask, |reply| reply.as_ref().map_or(true, Reply::may_pass)).await??;
             let refused = || {
                 Error::new(
                     ErrorKind::Storage,
@@ -205,6 +242,10 @@ impl RestClient {
             401 | 403 | AUTHENTICATION_TIMEOUT => {
                 "; give the catalog option token or credential, with the right to do this".into()
             }
+            429 => match reply.retry_after {
+                Some(pause) => format!("; it is busy, and asks for a pause of {} seconds", pause.as_secs()),
+                None => "; it is busy, so try again later".into(),
+            },
             300..=399 => "; give the address that it redirects to".into(),
             _ => reply.body["error"]["message"].as_str().map_or(String::new(), |message| format!(": {message:.500}")),
         };
@@ -226,13 +267,44 @@ impl RestClient {
 impl Reply {
     /// Whether the same request may fare better later.
     pub(super) fn may_pass(&self) -> bool {
-        self.status.is_server_error()
-            || matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
+        self.status.is_server_error() || self.status == StatusCode::REQUEST_TIMEOUT || self.is_throttled()
+    }
+
+    /// Whether the server turned the request away without acting on it.
+    pub(super) fn is_throttled(&self) -> bool {
+        self.status == StatusCode::TOO_MANY_REQUESTS
     }
 }
 
-pub(super) async fn pause(attempt: u32) {
-    tokio::time::sleep(FIRST_PAUSE * 2u32.pow(attempt)).await;
+/// Sends a request until `is_passing` no longer takes its reply for a passing failure, or patience runs out.
+async fn retried<F: Future<Output = Result<Result<Reply>>>>(
+    send: impl Fn() -> F,
+    is_passing: impl Fn(&Result<Reply>) -> bool,
+) -> Result<Result<Reply>> {
+    let mut asked_in_all = Duration::ZERO;
+    let mut attempt = 1;
+    loop {
+        let reply = send().await?;
+        let asked = reply.as_ref().ok().and_then(|reply| reply.retry_after);
+        asked_in_all = asked_in_all.saturating_add(asked.unwrap_or_default());
+        if !is_passing(&reply) || attempt == ATTEMPTS || asked_in_all > MAX_ASKED_PAUSE {
+            return Ok(reply);
+        }
+        pause(attempt, asked).await;
+        attempt += 1;
+    }
+}
+
+/// Waits as long as the server asked, and at least twice as long as before the last attempt.
+pub(super) async fn pause(attempt: u32, asked: Option<Duration>) {
+    let asked = asked.unwrap_or_default().min(MAX_ASKED_PAUSE);
+    tokio::time::sleep(asked.max(FIRST_PAUSE * 2u32.pow(attempt))).await;
+}
+
+/// The header is a number of seconds, or a date.
+fn parse_retry_after(text: &str) -> Option<Duration> {
+    let until = || (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - chrono::Utc::now()).to_std().ok();
+    text.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }
 
 /// The text members of a JSON object.

@@ -11,7 +11,7 @@ use skipping_core::{Error, ErrorKind, Result};
 
 use super::folder::catalog_version;
 use super::{Catalog, CatalogOptions, Identifier, KeptStorage, Version};
-use crate::metadata::{Metadata, Update};
+use crate::metadata::{Metadata, NextFile, Update};
 
 const DEFAULT_NAME: &str = "default";
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -157,23 +157,27 @@ impl Catalog for SqlCatalog {
 
     async fn publish(&self, base: &Version, update: &Update) -> Result<Outcome<()>> {
         let number = base.file.as_deref().and_then(catalog_version).map_or(0, |number| number + 1);
-        let (ending, content) = base.metadata.encode_next(update, base.file.as_deref())?;
-        let name = format!("metadata/{number:05}-{}{ending}", uuid::Uuid::new_v4());
-        let (stored, recorded) =
-            (base.storage.child(&name), format!("{}/{name}", base.metadata.location.trim_end_matches('/')));
+        let NextFile { ending, content, obsolete } = base.metadata.next_file(update, base.file.as_deref())?;
+        let locations = base.locations(base.metadata.properties_after(update));
+        locations.check_metadata_folder()?;
+        let stored = locations.in_metadata_folder(&format!("{number:05}-{}{ending}", uuid::Uuid::new_v4()));
+        let recorded = locations.recorded(&stored);
         base.storage.write(&stored, content.into()).await?;
 
         let (old, new) = (base.file.clone(), recorded.clone());
         let outcome = match self.run(base.file.is_none(), |database, key| swap(database, key, old, new)).await {
-            Ok(Some(true)) => return Ok(Outcome::Committed(())),
+            Ok(Some(true)) => Ok(Outcome::Committed(())),
             Ok(_) => Ok(Outcome::LostRace),
             Err(error) => match self.current_file().await {
-                Ok(current) if current == Some(recorded) => return Ok(Outcome::Committed(())),
+                Ok(current) if current == Some(recorded) => Ok(Outcome::Committed(())),
                 Ok(current) if current == base.file => Err(error),
                 _ => return Ok(Outcome::Unknown(error)),
             },
         };
-        base.storage.discard([stored]).await;
+        match outcome {
+            Ok(Outcome::Committed(())) => base.delete_obsolete(&obsolete).await,
+            _ => base.storage.discard([stored]).await,
+        }
         outcome
     }
 

@@ -16,6 +16,8 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream_port, self.meddle = upstream_port, meddle
         self.requests: list[tuple[str, str]] = []
+        self.headers: list[dict[str, str]] = []
+        self.recording = threading.Lock()
         self.address = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -36,7 +38,9 @@ class _Handler(BaseHTTPRequestHandler):
             reply = upstream.getresponse()
             return reply.status, reply.getheaders(), reply.read()
 
-        self.server.requests.append((self.command, self.path))
+        with self.server.recording:
+            self.server.requests.append((self.command, self.path))
+            self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
         if reply := self.server.meddle(self.command, self.path, forward):
             self.send_response_only(reply[0])
             for name, value in reply[1]:

@@ -19,7 +19,7 @@ pub(crate) async fn commit(lake: &Lake, actions: &[Json]) {
     lake.storage.write(&lake.storage.child(&format!("_delta_log/{version:020}.json")), content.into()).await.unwrap();
 }
 
-fn parquet(rows: &RecordBatch, group_rows: usize) -> Vec<u8> {
+pub(crate) fn parquet(rows: &RecordBatch, group_rows: usize) -> Vec<u8> {
     let settings =
         WriterProperties::builder().set_max_row_group_row_count(Some(group_rows)).set_offset_index_disabled(true);
     let settings = settings.set_statistics_enabled(parquet::file::properties::EnabledStatistics::Chunk);

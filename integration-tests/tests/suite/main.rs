@@ -22,12 +22,16 @@ macro_rules! on_both_formats {
 
 mod awkward;
 mod bad_input;
+mod content;
 mod delta_log;
+mod delta_spellings;
 mod faults;
 mod generate;
+mod iceberg_properties;
 mod inside_files;
 mod job;
 mod lake;
+mod limits;
 mod optimize;
 mod predictive;
 mod properties;

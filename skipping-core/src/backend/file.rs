@@ -57,7 +57,32 @@ pub struct Deletes {
     /// How many rows those delete, if the metadata tells exactly.
     pub position_count: Option<u64>,
     /// Files of values whose rows are deleted.
-    pub equality: Vec<Arc<EqualityDelete>>,
+    pub equality: Vec<EqualityDeletes>,
+}
+
+/// The equality deletes of one series that apply to a data file: always its newest ones.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EqualityDeletes {
+    /// Shared by all the data files that it may apply to, so that their number and its length do not multiply.
+    pub series: Arc<EqualitySeries>,
+    /// How many files apply, from the front of the series. At least one.
+    pub count: usize,
+}
+
+impl EqualityDeletes {
+    /// The files that apply, newest first.
+    pub fn files(&self) -> &[EqualityDelete] {
+        &self.series.files[..self.count]
+    }
+}
+
+/// The equality delete files of one partition, or of the whole table, that compare the same fields.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct EqualitySeries {
+    /// The fields compared. The table's current schema may no longer have them.
+    pub fields: Vec<Field>,
+    /// Newest first.
+    pub files: Vec<EqualityDelete>,
 }
 
 /// A file that deletes every row that equals one of its own on some fields.
@@ -67,8 +92,17 @@ pub struct EqualityDelete {
     pub location: String,
     /// Its size in bytes.
     pub bytes: u64,
-    /// The fields compared. The table's current schema may no longer have them.
-    pub fields: Vec<Field>,
+}
+
+/// A top-level column of a data file.
+#[derive(Debug, Clone, Copy)]
+pub struct StoredColumn<'a> {
+    /// Its name in the file.
+    pub name: &'a str,
+    /// Its Parquet field id.
+    pub id: Option<i32>,
+    /// How many columns come before it.
+    pub position: usize,
 }
 
 /// What a row's id and version are where its file does not store them.
@@ -83,8 +117,8 @@ pub struct Lineage {
 /// A data file that is written but not yet committed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NewFile {
-    /// The path from the table's folder, with nothing escaped.
-    pub relative_path: String,
+    /// Where the file is, as the table's [`Placement`](super::Placement) gave it.
+    pub location: String,
     /// The size in bytes.
     pub bytes: u64,
     /// The rows.
@@ -99,4 +133,6 @@ pub struct NewFile {
     pub split_offsets: Vec<i64>,
     /// Shared by the files that were clustered together.
     pub cube: Option<String>,
+    /// The id of the table's sort order, if the rows follow it.
+    pub sort_order: Option<i32>,
 }

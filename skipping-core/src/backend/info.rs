@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::PartitionField;
+use super::{ParquetSettings, PartitionField, Placement, SortOrder};
 use crate::properties::{DEFAULT_TARGET_FILE_SIZE, Format, Selection, lookup};
 use crate::{ColumnId, Error, Field, Properties, Result, Schema, Storage, parse_size};
 
@@ -26,7 +26,7 @@ pub struct TableInfo {
     pub sequence: i64,
     /// The fields.
     pub schema: Arc<Schema>,
-    /// Whether data files may name columns differently from the table.
+    /// Whether some data file may have a column under another name than the table's, or another column under it.
     pub has_mapped_columns: bool,
     /// Every partitioning that files may have been written under, by id.
     pub specs: BTreeMap<i32, Vec<PartitionField>>,
@@ -40,14 +40,16 @@ pub struct TableInfo {
     pub features: Vec<String>,
     /// The columns that the table declares itself clustered by.
     pub clustering: Vec<ColumnId>,
-    /// The columns of a sort order that the table declares for its writers.
+    /// The columns that the table's sort order keeps in order.
     pub sorted_by: Vec<ColumnId>,
+    /// The sort order that the table declares, or the reason why it cannot be followed.
+    pub sort_order: Option<Result<SortOrder>>,
     /// The hidden fields that keep a rewritten row's id and version, where the table tracks them.
     pub lineage: Option<[Field; 2]>,
-    /// Where new data files go in the folder: nothing, or a path that ends in a slash.
-    pub data_folder: &'static str,
-    /// The compression that the format's properties ask for.
-    pub codec: Option<String>,
+    /// Where new data files go.
+    pub placement: Arc<dyn Placement>,
+    /// How they are encoded.
+    pub parquet: ParquetSettings,
     /// The columns that the format's properties ask Bloom filters for.
     pub bloom_filters: Vec<ColumnId>,
 }

@@ -1,6 +1,7 @@
 //! The seam between core and a table format. Only backends need this module.
 
 mod file;
+mod file_settings;
 mod info;
 mod partition;
 
@@ -12,12 +13,14 @@ use futures::stream::BoxStream;
 pub use roaring::RoaringTreemap;
 use serde::Serialize;
 
-pub use file::{DataFile, Deletes, EqualityDelete, Lineage, NewFile};
+pub use file::{DataFile, Deletes, EqualityDelete, EqualityDeletes, EqualitySeries, Lineage, NewFile, StoredColumn};
+pub use file_settings::{Codec, ColumnSettings, ParquetSettings, Placement, SortField, SortOrder};
 pub use info::TableInfo;
 pub(crate) use partition::FileFacts;
 pub use partition::{Partition, PartitionField, Transform};
 
 pub use crate::parquet_io::{read_parquet, read_position_deletes};
+pub use crate::storage::{layered_options, without_dots};
 use crate::{ColumnId, Error, Field, FileStats, Filter, Properties, Range, Result, Verdict};
 
 /// A place where a table is, or could be created.
@@ -52,8 +55,11 @@ pub trait Backend: Send + Sync {
     /// The live files, in no particular order.
     fn files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>>;
 
-    /// The rows that [`Deletes::positions`] remove from a file.
+    /// The rows that [`Deletes::positions`] remove from a file. Fails if any of its deletes cannot be applied.
     async fn deleted_rows(&self, file: &DataFile) -> Result<RoaringTreemap>;
+
+    /// Whether the table's metadata shows that a data file's column once was the table's, and has been dropped.
+    fn was_dropped(&self, column: &StoredColumn) -> bool;
 
     /// What a listing with [`FileRequest::as_stored`] would give if the file's statistics were stored.
     fn stored_form(&self, file: &DataFile) -> FileStats;

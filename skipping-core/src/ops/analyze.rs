@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::commit::{MAX_ROUNDS, commit, kept_changing, require_writable, still_live};
 use super::listing::{each_file, sort_oldest_first, total_rows};
+use super::lost_values::require_no_lost_values;
 use super::spread::Driver;
 use crate::backend::{Backend, Change, FileRequest, Operation};
-use crate::parquet_io::{Part, Reader, Request};
+use crate::parquet_io::{AbsentColumns, Part, Reader, Request};
 use crate::stats::Collector;
 use crate::workers::{Workers, lock};
 use crate::{ColumnId, ColumnStats, DataFile, Detail, FileStats, Result, TableInfo};
@@ -111,13 +112,16 @@ fn analyze_once(
         columns.iter().copied().chain(others.map(|(&id, stats)| (id, detail(stats)))).collect()
     };
     workers.begin("Analyzing", total_rows(&files));
-    let (reader, mut is_whole) = (Reader::new(table, workers), true);
+    let absent = AbsentColumns::default();
+    let reader = Reader::new(table, workers).noting(&absent);
+    let mut is_whole = true;
     for files in files.chunks(FILES_PER_COMMIT) {
         // Statistics cover deleted rows too: restoring the table may bring them back.
-        let measured = match Driver::new(table, workers) {
+        let measured = match Driver::new(table, workers, &absent) {
             Some(driver) => driver.measure(files, columns_of)?,
             None => measure(&reader, info, workers, files, &columns_of, true)?,
         };
+        require_no_lost_values(table, workers, &absent)?;
         let restated = files
             .iter()
             .zip(measured)

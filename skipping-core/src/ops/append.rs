@@ -9,12 +9,12 @@ use serde::Serialize;
 use zorder::Cells;
 
 use super::alter::changed_properties;
-use super::commit::{commit, commit_files, require_all_rows, require_writable};
+use super::commit::{commit, commit_files, require_writable};
 use super::optimize::{Clusterer, Order, Scatter, Share};
 use crate::backend::{Backend, Change, NewFile, Operation, Partition};
-use crate::parquet_io::{Conversion, Origin, Output, Sizing, batch_bytes};
+use crate::parquet_io::{Checksum, Conversion, Origin, Output, Sizing, Written, batch_bytes};
 use crate::properties::ZORDER_FILE_SIZE;
-use crate::schema::fields_from_arrow;
+use crate::schema::{fields_from_arrow, require_shallow};
 use crate::value::values_of;
 use crate::workers::{Sink, Workers};
 use crate::{Error, ErrorKind, Properties, PropertyChange, Result, TableInfo, TableSource, Value, pandas};
@@ -60,6 +60,7 @@ pub(crate) async fn draft(
     schema: &SchemaRef,
     options: &WriteOptions,
 ) -> Result<Arc<dyn Backend>> {
+    require_shallow(schema.fields())?;
     let fields = fields_from_arrow(schema.fields())?;
     let plain = source.draft(fields.clone(), &options.partition_by, Properties::new()).await?;
     source
@@ -103,11 +104,11 @@ pub(crate) fn append(
                 return write_partitioned(info, workers, &output, sizing, order_for, batches);
             }
             let whole = Partition { spec: info.spec, values: Vec::new() };
-            let mut writer = output.writer(&whole, sizing);
+            let mut writer = output.writer(&whole, sizing).without_checksum();
             for batch in batches {
                 writer.write(batch?)?;
             }
-            writer.finish()
+            Ok(writer.finish()?.files)
         },
     )?;
 
@@ -154,7 +155,11 @@ fn require_options_hold(table: &dyn Backend, options: &WriteOptions) -> Result<(
         )));
     }
     for (key, value) in &options.properties {
-        if PropertyChange::set([(key, value)]).apply(info)? != info.properties {
+        let change = PropertyChange::set([(key, value)]);
+        // The table may hold the value as it was typed, or in the spelling that we store it in.
+        let is_set = change.apply(info)? == info.properties
+            || changed_properties(table, &change).is_ok_and(|changed| changed == info.properties);
+        if !is_set {
             let (key, value) = (crate::sql::quote(key), crate::sql::quote(value));
             return Err(Error::invalid(format!(
                 "the table exists without that value of {key}; first run ALTER TABLE {} SET TBLPROPERTIES ({key} = {value})",
@@ -197,7 +202,9 @@ fn write_partitioned(
     order_for: impl Fn(&Cells, u64) -> Result<Option<Order>>,
     batches: &mut dyn Iterator<Item = Result<RecordBatch>>,
 ) -> Result<Vec<NewFile>> {
-    let (mut files, mut batches, mut rows_in) = (Vec::new(), batches.peekable(), 0);
+    let mut batches = batches.peekable();
+    let mut read = Checksum::default();
+    let mut all_written = Vec::new();
     while batches.peek().is_some() {
         let cells = Cells::new(workers.cell_memory(), workers.settings.spill_dir.clone());
         let (mut scatter, mut partitions) = (Scatter::new(&cells, workers), HashMap::new());
@@ -205,7 +212,7 @@ fn write_partitioned(
         while let Some(batch) = batches.next_if(|_| waiting < MAX_WAITING_BYTES).transpose()? {
             let (position, numbers) = (waiting, partition_numbers(table, &batch, &mut partitions)?);
             waiting += batch_bytes(&batch) as u64 + 1;
-            rows_in += batch.num_rows() as u64;
+            read.update(&batch);
             scatter.add(batch, numbers, position, partitions.len())?;
         }
         scatter.flush()?;
@@ -217,17 +224,17 @@ fn write_partitioned(
         let written = workers.map(workers.threads() / share.lanes, partitions.into_iter(), |(values, number)| {
             let partition = Partition { spec: table.spec, values };
             if let Some(clusterer) = order.as_ref().map(|order| Clusterer { table, workers, output, order, share })
-                && let Some(files) = clusterer.cluster_waiting(&cells, number as usize, &partition)?
+                && let Some(written) = clusterer.cluster_waiting(&cells, number as usize, &partition)?
             {
-                return Ok(files);
+                return Ok(written);
             }
             let mut writer = output.writer(&partition, sizing);
             cells.drain(number as usize).try_for_each(|batch| writer.write(batch?))?;
             writer.finish()
         })?;
-        files.extend(written.into_iter().flatten());
+        all_written.extend(written);
     }
-    require_all_rows(rows_in, &files).map(|()| files)
+    Written::from_iter(all_written).verified(&read, table.schema.fields())
 }
 
 /// The number of each row's partition. New partitions are added to `partitions`.

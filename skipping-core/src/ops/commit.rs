@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::listing::each_file;
 use crate::backend::{Backend, Change, FileRequest, NewFile, Operation, Outcome};
 use crate::parquet_io::Output;
+use crate::properties::require_readable;
 use crate::workers::Workers;
 use crate::{DataFile, Error, ErrorKind, Result};
 
@@ -23,19 +24,16 @@ pub(super) struct Committed {
     pub(super) version: Option<i64>,
 }
 
-/// Fails before any work is done if the operation could not be committed.
-pub(super) fn require_writable(table: &dyn Backend, workers: &Workers, operation: Operation) -> Result<()> {
+/// Fails if the table has a feature or a property that the operation cannot follow.
+pub(super) fn require_supported(table: &dyn Backend, operation: Operation) -> Result<()> {
     table.check(operation)?;
-    if table.info().commits_by_put { workers.wait(table.info().storage.require_conditional_put()) } else { Ok(()) }
+    if operation == Operation::SetProperties { Ok(()) } else { require_readable(table.info()) }
 }
 
-pub(super) fn require_all_rows(rows_in: u64, written: &[NewFile]) -> Result<()> {
-    match written.iter().map(|file| file.rows).sum::<u64>() {
-        rows_out if rows_out == rows_in => Ok(()),
-        rows_out => {
-            Err(Error::internal(format!("{rows_in} rows were read but {rows_out} written, so nothing was committed")))
-        }
-    }
+/// Fails before any work is done if the operation could not be committed.
+pub(super) fn require_writable(table: &dyn Backend, workers: &Workers, operation: Operation) -> Result<()> {
+    require_supported(table, operation)?;
+    if table.info().commits_by_put { workers.wait(table.info().storage.require_conditional_put()) } else { Ok(()) }
 }
 
 /// Commits what `change_for` makes of the newest version; `None` from it ends the loop.
@@ -49,7 +47,7 @@ pub(super) fn commit(
         workers.check()?;
         let newest = workers.wait(planned_on.refresh())?;
         planned_on.info().require_same_table(newest.info())?;
-        newest.check(operation)?;
+        require_supported(&*newest, operation)?;
         let Some(change) = change_for(&*newest)? else { return Ok(None) };
         match workers.wait(newest.commit(&change))? {
             Outcome::Committed(version) => return Ok(Some(Committed { change, version })),
@@ -90,10 +88,10 @@ pub(super) fn commit_files(
         Ok(Some(Committed { change: Change::Rewrite(rewrite), .. })) => &rewrite.added,
         _ => &[],
     };
-    let named: std::collections::HashSet<&String> = named.iter().map(|file| &file.relative_path).collect();
-    let unnamed = files.iter().filter(|file| !named.contains(&file.relative_path));
+    let named: std::collections::HashSet<&String> = named.iter().map(|file| &file.location).collect();
+    let unnamed = files.iter().filter(|file| !named.contains(&file.location));
     let storage = &table.info().storage;
-    workers.wait(storage.discard(unnamed.map(|file| storage.child(&file.relative_path))));
+    workers.wait(storage.discard(unnamed.map(|file| file.location.clone())));
     result
 }
 

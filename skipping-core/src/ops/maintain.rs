@@ -42,6 +42,7 @@ pub struct MaintainReport {
 
 pub(crate) fn maintain(table: &dyn Backend, workers: &Workers, options: &MaintainOptions) -> Result<MaintainReport> {
     table.check(Operation::SetProperties)?;
+    crate::properties::require_readable(table.info())?;
     let decision = decide(table, workers, &options.advise, true, options.max_bytes)?;
     let advice = decision.advice.clone();
     let mut report = MaintainReport {

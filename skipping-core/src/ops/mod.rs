@@ -8,6 +8,7 @@ mod commit;
 mod coverage;
 mod explain;
 mod listing;
+mod lost_values;
 mod maintain;
 mod optimize;
 mod outline;

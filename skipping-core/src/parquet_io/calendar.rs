@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, make_array};
-use arrow::datatypes::{DataType, Date32Type, TimeUnit, TimestampMicrosecondType};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use chrono::NaiveDate;
 use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::FileMetaData;
@@ -12,10 +13,10 @@ use parquet::file::metadata::FileMetaData;
 use crate::{Error, Result};
 
 const FIRST_GREGORIAN_DAY: i64 = -141_427;
-const DAY_MICROS: i64 = 86_400_000_000;
+const DAY_SECONDS: i64 = 86_400;
 
 /// Before 1900, the old and new Java libraries also disagree on time zones.
-const MICROS_OF_1900: i64 = -25_567 * DAY_MICROS;
+const FIRST_DAY_OF_1900: i64 = -25_567;
 
 /// Which of a file's values are on the Julian calendar.
 #[derive(Debug, Clone, Copy, Default)]
@@ -58,25 +59,35 @@ impl Calendar {
             DataType::Date32 if self.dates => Arc::new(
                 array.as_primitive::<Date32Type>().unary::<_, Date32Type>(|day| rebased_day(day.into()) as i32),
             ),
-            instant @ DataType::Timestamp(TimeUnit::Microsecond, Some(_)) if self.timestamps => {
-                let rebase = |micros: i64| match micros {
-                    MICROS_OF_1900.. => Ok(micros),
-                    _ if self.written_in_utc => Ok(rebased_day(micros.div_euclid(DAY_MICROS))
-                        .saturating_mul(DAY_MICROS)
-                        .saturating_add(micros.rem_euclid(DAY_MICROS))),
-                    _ => Err(Error::unsupported(
-                        "it holds timestamps before 1900 in Spark's legacy calendar and a local time zone; \
-                         rewrite it with Spark 3.1 or later in CORRECTED rebase mode",
-                    )),
+            DataType::Date64 if self.dates => rebase_ticks(&array, 1000 * DAY_SECONDS, true)?,
+            // Spark never rebases a timestamp without a zone.
+            DataType::Timestamp(unit, Some(_)) if self.timestamps => {
+                let ticks_per_second = match unit {
+                    TimeUnit::Second => 1,
+                    TimeUnit::Millisecond => 1_000,
+                    TimeUnit::Microsecond => 1_000_000,
+                    TimeUnit::Nanosecond => 1_000_000_000,
                 };
-                let rebased = array
-                    .as_primitive::<TimestampMicrosecondType>()
-                    .try_unary::<_, TimestampMicrosecondType, _>(rebase)?;
-                Arc::new(rebased.with_data_type(instant.clone()))
+                rebase_ticks(&array, ticks_per_second * DAY_SECONDS, self.written_in_utc)?
             }
             _ => array,
         })
     }
+}
+
+/// Moves each value to its Gregorian day, at the same time of day.
+fn rebase_ticks(array: &ArrayRef, ticks_per_day: i64, is_in_utc: bool) -> Result<ArrayRef> {
+    let rebase = |ticks: i64| match ticks.div_euclid(ticks_per_day) {
+        FIRST_DAY_OF_1900.. => Ok(ticks),
+        day if is_in_utc => Ok(ticks.saturating_add((rebased_day(day) - day) * ticks_per_day)),
+        _ => Err(Error::unsupported(
+            "it holds timestamps before 1900 in Spark's legacy calendar and a local time zone; \
+             rewrite it with Spark 3.1 or later in CORRECTED rebase mode",
+        )),
+    };
+    let ticks = cast(array, &DataType::Int64)?;
+    let rebased = ticks.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(rebase)?;
+    Ok(cast(&rebased, array.data_type())?)
 }
 
 /// The Gregorian day with the same year, month and day as this day has on the Julian calendar.

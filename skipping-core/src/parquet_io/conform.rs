@@ -25,6 +25,10 @@ impl Origin<'_> {
             DataType::RunEndEncoded(_, values) => strictly(array, values.data_type())?,
             _ => array.clone(),
         };
+        if let (Self::Stored { calendar, .. }, DataType::Date32) = (self, array.data_type()) {
+            // First, since the column may have been widened to a type that is not rebased.
+            return Ok(strictly(&calendar.rebase(array.clone())?, &ty.to_arrow())?);
+        }
         let converted = strictly(array, &ty.to_arrow())?;
         // Arrow does not hold decimals to their precision, but Parquet stores only that many digits.
         if let (Self::Input, Type::Decimal { precision, .. }) = (self, ty) {
@@ -52,6 +56,7 @@ impl Origin<'_> {
             (Type::Float | Type::Byte | Type::Short | Type::Int, Type::Double) => true,
             (Type::Timestamp { zoned, .. }, Type::Timestamp { zoned: wanted, .. }) => stored || zoned == wanted,
             (Type::Date, Type::Timestamp { zoned: false, .. }) | (Type::Binary, Type::String) => stored,
+            (Type::String, Type::Binary) => true,
             _ if let Some(((_, from), (_, to))) = from.digits().zip(to.digits()) => from <= to,
             _ => from == to || (from.is_bytes() && to.is_bytes()),
         }

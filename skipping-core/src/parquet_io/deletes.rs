@@ -1,6 +1,6 @@
 //! Delete files. Every kind of delete becomes the positions of the deleted rows.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use arrow::array::{AsArray, RecordBatch};
@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 
 use super::Origin;
 use super::file::ParquetFile;
-use crate::backend::EqualityDelete;
+use crate::backend::{EqualityDelete, EqualityDeletes, EqualitySeries};
 use crate::value::values_of;
 use crate::workers::{Sink, lock};
 use crate::{Field, Result, Schema, Storage, Type, Value};
@@ -67,14 +67,22 @@ type Key = Vec<Option<Value>>;
 
 /// The keys of the equality delete files that an operation has met, each read once.
 #[derive(Default)]
-pub(super) struct EqualityIndex(Mutex<HashMap<Vec<Field>, Arc<RwLock<Keys>>>>);
+pub(super) struct EqualityIndex(Mutex<HashMap<SeriesAddress, Arc<LoadedSeries>>>);
 
-/// The keys of the files that compare one set of fields.
+/// A series is known by where it is in memory. [`LoadedSeries`] keeps it there.
+type SeriesAddress = usize;
+
+struct LoadedSeries {
+    series: Arc<EqualitySeries>,
+    keys: RwLock<SeriesKeys>,
+}
+
+/// The keys of the newest files of a series.
 #[derive(Default)]
-struct Keys {
-    numbers: HashMap<String, u32>,
-    /// The numbers of the files that delete each key.
-    deleted_by: HashMap<Key, Vec<u32>>,
+struct SeriesKeys {
+    files_read: usize,
+    /// The place in the series of the newest file that deletes each key.
+    newest_delete: HashMap<Key, usize>,
 }
 
 impl EqualityIndex {
@@ -85,23 +93,27 @@ impl EqualityIndex {
         runtime: &Handle,
         file: &ParquetFile,
         origin: &Origin,
-        deletes: &[Arc<EqualityDelete>],
+        all_deletes: &[EqualityDeletes],
     ) -> Result<RoaringTreemap> {
-        let mut by_fields: HashMap<&Vec<Field>, Vec<&EqualityDelete>> = HashMap::new();
-        for delete in deletes {
-            by_fields.entry(&delete.fields).or_default().push(delete);
-        }
         let mut deleted = RoaringTreemap::new();
-        for (fields, deletes) in by_fields {
-            let (schema, keys) =
-                (Schema::new(fields.clone()), lock(&self.0).entry(fields.clone()).or_default().clone());
-            let load =
-                |delete| keys.write().unwrap_or_else(PoisonError::into_inner).load(storage, runtime, delete, &schema);
-            let applying = deletes.into_iter().map(load).collect::<Result<BTreeSet<u32>>>()?;
-            let (keys, mut position) = (keys.read().unwrap_or_else(PoisonError::into_inner), 0);
-            file.read_all(fields, origin, BATCH_BYTES, &mut |batch| {
+        for deletes in all_deletes {
+            let unread = || Arc::new(LoadedSeries { series: deletes.series.clone(), keys: RwLock::default() });
+            let loaded = lock(&self.0).entry(Arc::as_ptr(&deletes.series).addr()).or_insert_with(unread).clone();
+            let schema = Schema::new(loaded.series.fields.clone());
+            let keys = &loaded.keys;
+            if keys.read().unwrap_or_else(PoisonError::into_inner).files_read < deletes.count {
+                keys.write().unwrap_or_else(PoisonError::into_inner).load(
+                    storage,
+                    runtime,
+                    deletes.files(),
+                    &schema,
+                )?;
+            }
+            let keys = keys.read().unwrap_or_else(PoisonError::into_inner);
+            let mut position = 0;
+            file.read_all(schema.fields(), origin, BATCH_BYTES, &mut |batch| {
                 for key in keys_of(&schema, &batch)? {
-                    if keys.deleted_by.get(&key).is_some_and(|files| files.iter().any(|file| applying.contains(file))) {
+                    if keys.newest_delete.get(&key).is_some_and(|&place| place < deletes.count) {
                         deleted.insert(position);
                     }
                     position += 1;
@@ -113,22 +125,19 @@ impl EqualityIndex {
     }
 }
 
-impl Keys {
-    fn load(&mut self, storage: &Storage, runtime: &Handle, delete: &EqualityDelete, schema: &Schema) -> Result<u32> {
-        if let Some(&number) = self.numbers.get(&delete.location) {
-            return Ok(number);
+impl SeriesKeys {
+    /// Reads those of the files that are not read yet. One that fails halfway is read again, to the same effect.
+    fn load(&mut self, storage: &Storage, runtime: &Handle, files: &[EqualityDelete], schema: &Schema) -> Result<()> {
+        while let Some(file) = files.get(self.files_read) {
+            read_delete_file(storage, runtime, &file.location, file.bytes, schema.fields(), &mut |batch| {
+                for key in keys_of(schema, &batch)? {
+                    self.newest_delete.entry(key).or_insert(self.files_read);
+                }
+                Ok(())
+            })?;
+            self.files_read += 1;
         }
-        // Nothing is kept of a file that fails halfway, so its number stays free.
-        let mut keys = Vec::new();
-        read_delete_file(storage, runtime, &delete.location, delete.bytes, &delete.fields, &mut |batch| {
-            keys_of(schema, &batch).map(|more| keys.extend(more))
-        })?;
-        let number = self.numbers.len() as u32;
-        for key in keys {
-            self.deleted_by.entry(key).or_default().push(number);
-        }
-        self.numbers.insert(delete.location.clone(), number);
-        Ok(number)
+        Ok(())
     }
 }
 

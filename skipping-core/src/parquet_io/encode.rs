@@ -21,6 +21,9 @@ use crate::{Error, FileStats, Result};
 
 const BLOCK_BYTES: usize = 256 << 10;
 
+/// As in Iceberg's own writer.
+const MIN_ROWS_BETWEEN_CHECKS: usize = 100;
+
 /// Finished bytes. As one buffer, a row group would be copied as it grew, and held until its last part was stored.
 struct Blocks(PutPayloadMut);
 
@@ -53,6 +56,8 @@ pub(super) struct Encoder<'a> {
     /// each column is encoded and closed in one go.
     backlog: Option<Vec<RecordBatch>>,
     backlog_bytes: usize,
+    /// The size at which the table asks a row group to end.
+    row_group_bytes: Option<usize>,
     /// The rows of the row group in progress.
     pub(super) pending_rows: usize,
 }
@@ -95,7 +100,8 @@ impl<'a> Encoder<'a> {
             columns[place].collectors.push(ColumnCollector::new(id, column, detail));
         }
         let backlog = (layout.descriptor.num_columns() * COLUMN_MEMORY > workers.thread_memory() / 3).then(Vec::new);
-        Ok(Self { workers, file, columns, backlog, backlog_bytes: 0, pending_rows: 0 })
+        let row_group_bytes = layout.table.parquet.row_group_bytes;
+        Ok(Self { workers, file, columns, backlog, backlog_bytes: 0, row_group_bytes, pending_rows: 0 })
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -119,11 +125,26 @@ impl<'a> Encoder<'a> {
         self.workers.map(self.workers.threads(), columns.into_iter(), timed).map(drop)
     }
 
-    /// Whether the row group in progress has used up its memory.
+    /// Whether the row group in progress has used up its memory, or reached its size.
     pub(super) fn is_full(&self) -> bool {
         let encoded: usize =
             self.columns.iter().flat_map(|column| &column.writers).map(ArrowColumnWriter::memory_size).sum();
-        self.backlog_bytes + encoded > self.workers.thread_memory() / 3
+        self.backlog_bytes + encoded > self.workers.thread_memory() / 3 || self.free_bytes() == Some(0)
+    }
+
+    /// How many of these rows to write before asking [`Self::is_full`] again. Encoded rows are seldom larger than
+    /// decoded ones, so these do not carry the row group far past its size.
+    pub(super) fn rows_that_fit(&self, batch: &RecordBatch) -> usize {
+        let Some(free_bytes) = self.free_bytes() else { return batch.num_rows() };
+        let row_bytes = batch_bytes(batch).div_ceil(batch.num_rows().max(1)).max(1);
+        (free_bytes / row_bytes).max(MIN_ROWS_BETWEEN_CHECKS).min(batch.num_rows())
+    }
+
+    fn free_bytes(&self) -> Option<usize> {
+        let most = self.row_group_bytes?;
+        let writers = self.columns.iter().flat_map(|column| &column.writers);
+        let encoded: usize = writers.map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+        Some(most.saturating_sub(self.backlog_bytes + encoded))
     }
 
     /// The bytes of the finished row groups.

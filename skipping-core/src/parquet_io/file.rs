@@ -1,13 +1,9 @@
 //! One Parquet file: its footer, and chosen rows of its row groups.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Schema as ArrowSchema, TimeUnit};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection};
 use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
@@ -15,7 +11,7 @@ use parquet::file::metadata::{
 use tokio::runtime::Handle;
 
 use super::fetch::Remote;
-use super::{Conversion, Origin};
+use super::{Conversion, DecodeBudget, Origin, decode_in_groups, reader_metadata};
 use crate::workers::Sink;
 use crate::{Error, Field, Result, Storage};
 
@@ -91,17 +87,18 @@ impl ParquetFile {
     }
 
     pub(super) fn read_all(&self, fields: &[Field], origin: &Origin, batch_bytes: usize, sink: Sink) -> Result<()> {
+        let budget = DecodeBudget::of_batches(batch_bytes);
         (0..self.metadata().num_row_groups())
-            .try_for_each(|group| self.read(&self.all_rows(group), fields, origin, batch_bytes, sink))
+            .try_for_each(|group| self.read(&self.all_rows(group), fields, origin, &budget, sink))
     }
 
-    /// Reads rows as `fields`, in batches of about `batch_bytes`.
+    /// Reads rows as `fields`.
     pub(super) fn read(
         &self,
         rows: &Rows,
         fields: &[Field],
         origin: &Origin,
-        batch_bytes: usize,
+        budget: &DecodeBudget,
         sink: Sink,
     ) -> Result<()> {
         if rows.count() == 0 {
@@ -114,29 +111,22 @@ impl ParquetFile {
         let selection = (rows.count() < whole.end - whole.start)
             .then(|| RowSelection::from_consecutive_ranges(inside, (whole.end - whole.start) as usize));
 
-        let mut ranges = Vec::new();
-        for &leaf in &leaves {
-            let chunk = chunk_range(group.column(leaf))?;
-            let pages = self.metadata().offset_index().and_then(|index| index.get(rows.group)?.get(leaf));
-            match selection.as_ref().zip(pages.map(|pages| pages.page_locations()).filter(|pages| !pages.is_empty())) {
-                None => ranges.push(chunk),
-                Some((selection, pages)) => {
-                    let dictionary = chunk.start..pages[0].offset as u64;
-                    ranges.extend(joined([dictionary].into_iter().chain(selection.scan_ranges(pages))));
-                }
+        let batch_rows = batch_rows(group, leaves.iter().copied(), budget.batch_bytes);
+        let open = |leaves: &[usize]| {
+            let ranges = self.byte_ranges(rows.group, leaves, selection.as_ref())?;
+            let fetched = self.remote.plan(ranges, 4 * budget.batch_bytes as u64)?;
+            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.footer.clone())
+                .with_row_groups(vec![rows.group])
+                .with_batch_size(batch_rows)
+                .with_projection(ProjectionMask::leaves(self.footer.parquet_schema(), leaves.iter().copied()));
+            if let Some(selection) = &selection {
+                builder = builder.with_row_selection(selection.clone());
             }
-        }
-        let fetched = self.remote.plan(ranges, 4 * batch_bytes as u64)?;
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.footer.clone())
-            .with_row_groups(vec![rows.group])
-            .with_batch_size(batch_rows(group, leaves.iter().copied(), batch_bytes))
-            .with_projection(ProjectionMask::leaves(self.footer.parquet_schema(), leaves));
-        if let Some(selection) = selection {
-            builder = builder.with_row_selection(selection);
-        }
+            Ok(builder.build()?)
+        };
 
         let (mut conversion, mut rows_read) = (None, 0);
-        for batch in builder.build()? {
+        for batch in decode_in_groups(group, &leaves, budget, open)? {
             let batch = batch?;
             let conversion = match &mut conversion {
                 Some(conversion) => conversion,
@@ -152,6 +142,23 @@ impl ParquetFile {
             )));
         }
         Ok(())
+    }
+
+    /// The bytes that hold the selected rows of these leaves: their pages, where the file has an index of them.
+    fn byte_ranges(&self, group: usize, leaves: &[usize], selection: Option<&RowSelection>) -> Result<Vec<Range<u64>>> {
+        let mut ranges = Vec::new();
+        for &leaf in leaves {
+            let chunk = chunk_range(self.metadata().row_group(group).column(leaf))?;
+            let pages = self.metadata().offset_index().and_then(|index| index.get(group)?.get(leaf));
+            match selection.zip(pages.map(|pages| pages.page_locations()).filter(|pages| !pages.is_empty())) {
+                None => ranges.push(chunk),
+                Some((selection, pages)) => {
+                    let dictionary = chunk.start..pages[0].offset as u64;
+                    ranges.extend(joined([dictionary].into_iter().chain(selection.scan_ranges(pages))));
+                }
+            }
+        }
+        Ok(ranges)
     }
 }
 
@@ -192,42 +199,4 @@ pub(crate) fn batch_rows(group: &RowGroupMetaData, leaves: impl Iterator<Item = 
     };
     let row_bytes = leaves.map(|leaf| decoded(group.column(leaf))).sum::<f64>() / group.num_rows().max(1) as f64;
     ((batch_bytes as f64 / row_bytes.max(1.0)) as usize).clamp(1, MAX_BATCH_ROWS)
-}
-
-/// Prepares a footer for reading. INT96 is read in microseconds, since nanoseconds overflow outside
-/// the years 1677 to 2262, and as an instant, which is what its writers mean. Categoricals are read
-/// as their values, since each row group has a dictionary of its own, and string views as the
-/// plain strings that they would be converted to.
-pub(crate) fn reader_metadata(metadata: ParquetMetaData, keep_arrow_types: bool) -> Result<ArrowReaderMetadata> {
-    fn adjusted(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
-        let data_type = match field.data_type() {
-            DataType::Struct(members) => {
-                DataType::Struct(members.iter().map(|member| adjusted(member, is_int96)).collect())
-            }
-            DataType::List(element) => DataType::List(adjusted(element, is_int96)),
-            DataType::LargeList(element) => DataType::LargeList(adjusted(element, is_int96)),
-            DataType::FixedSizeList(element, length) => DataType::FixedSizeList(adjusted(element, is_int96), *length),
-            DataType::Map(entries, sorted) => DataType::Map(adjusted(entries, is_int96), *sorted),
-            _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            DataType::Dictionary(_, values) => (**values).clone(),
-            DataType::Utf8View => DataType::Utf8,
-            other => other.clone(),
-        };
-        Arc::new(ArrowField::clone(field).with_data_type(data_type))
-    }
-    let metadata = Arc::new(metadata);
-    let columns = metadata.file_metadata().schema_descr().columns();
-    let is_int96 = || columns.iter().map(|column| column.physical_type() == PhysicalType::INT96);
-    let has_int96 = is_int96().any(|is_int96| is_int96);
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(has_int96 || !keep_arrow_types);
-    let plain = ArrowReaderMetadata::try_new(metadata.clone(), options)?;
-    let mut flags = is_int96();
-    let fields: Vec<_> = plain.schema().fields().iter().map(|field| adjusted(field, &mut flags)).collect();
-    if fields[..] == plain.schema().fields()[..] {
-        return Ok(plain);
-    }
-    Ok(ArrowReaderMetadata::try_new(
-        metadata.clone(),
-        ArrowReaderOptions::new().with_schema(Arc::new(ArrowSchema::new(fields))),
-    )?)
 }

@@ -1,7 +1,7 @@
 //! The Parquet schema and settings of a table's new files.
 //!
-//! Only plain and dictionary encodings and version 1 pages are used, which every engine's vectorised
-//! reader takes.
+//! Unless the table asks for version 2 pages, only plain and dictionary encodings are used, which every engine's
+//! vectorised reader takes.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,11 +9,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
-use parquet::basic::{Compression, LogicalType, ZstdLevel};
+use parquet::basic::{BrotliLevel, Compression, GzipLevel, LogicalType, ZstdLevel};
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type as ParquetType, TypePtr};
 
+use crate::backend::{Codec, ColumnSettings, ParquetSettings};
 use crate::properties::{BLOOM_FILTER_COLUMNS, Selection, listed_leaves, lookup};
 use crate::value::values_of;
 use crate::{ColumnId, Field, Result, TableInfo, Type};
@@ -44,7 +45,8 @@ pub(super) struct Layout<'a> {
 impl<'a> Layout<'a> {
     pub(super) fn new(table: &'a TableInfo, hidden: &[Field]) -> Result<Self> {
         let top_level = table.schema.columns().iter().enumerate().filter(|(_, column)| column.path.len() == 1);
-        let stored = top_level.filter(|(id, column)| table.is_stored(*id) && column.field.ty != Type::Void);
+        let is_stored = |id: ColumnId| table.is_stored(id) || table.parquet.has_partition_columns;
+        let stored = top_level.filter(|(id, column)| is_stored(*id) && column.field.ty != Type::Void);
         let fields: Vec<&Field> = stored.map(|(_, column)| &column.field).chain(hidden).collect();
         let stored_schema =
             Arc::new(ArrowSchema::new(fields.iter().map(|field| field.to_stored_arrow()).collect::<Vec<_>>()));
@@ -64,33 +66,80 @@ impl<'a> Layout<'a> {
 
     /// The settings for a file that starts with these rows.
     pub(super) fn properties(&self, first: &RecordBatch) -> Result<WriterProperties> {
-        let compression = match self.table.codec.as_deref().map(str::to_lowercase).as_deref() {
-            Some("snappy") => Compression::SNAPPY,
-            Some("gzip") => Compression::GZIP(Default::default()),
-            Some("none" | "uncompressed") => Compression::UNCOMPRESSED,
-            _ => Compression::ZSTD(ZstdLevel::try_new(1)?),
-        };
+        let asked = &self.table.parquet;
+        let page_rows = asked.page_rows.map_or(PAGE_ROWS, |rows| rows.min(PAGE_ROWS));
         let mut settings = WriterProperties::builder()
             .set_created_by(format!("{WRITER}{} (build parquet-rs)", env!("CARGO_PKG_VERSION")))
-            .set_compression(compression)
+            .set_compression(compression(asked)?)
             // Spark 3 refuses dates before 1582 and times before 1900 unless this key says that the file is on the proleptic calendar.
             .set_key_value_metadata(Some(vec![KeyValue::new("org.apache.spark.version".into(), "3.5.0".to_owned())]))
-            .set_data_page_row_count_limit(PAGE_ROWS)
-            .set_write_batch_size(PAGE_ROWS.min(first.num_rows().next_power_of_two()).clamp(1, 1024));
+            .set_data_page_row_count_limit(page_rows)
+            .set_write_batch_size(rows_between_page_checks(asked, page_rows).min(first.num_rows().next_power_of_two()));
+        if asked.has_v2_pages {
+            settings = settings.set_writer_version(WriterVersion::PARQUET_2_0);
+        }
+        if let Some(bytes) = asked.page_bytes {
+            settings = settings.set_data_page_size_limit(bytes);
+        }
+        if let Some(bytes) = asked.dictionary_bytes {
+            settings = settings.set_dictionary_page_size_limit(bytes);
+        }
         let sample = first.slice(0, first.num_rows().min(DISTINCT_SAMPLE_ROWS));
         for (id, column) in self.table.schema.leaves().filter(|(_, column)| column.field.ty.is_orderable()) {
             let path = || ColumnPath::new(column.physical_path.clone());
-            if is_mostly_distinct(&column.values_in(&sample)?) {
+            let own = asked.columns.get(&id).copied().unwrap_or_default();
+            let has_dictionary = match own.has_dictionary {
+                Some(has_dictionary) => has_dictionary,
+                None => !is_mostly_distinct(&column.values_in(&sample)?),
+            };
+            if !has_dictionary {
                 settings = settings.set_column_dictionary_enabled(path(), false);
             }
+            if own.has_statistics == Some(false) {
+                settings = settings.set_column_statistics_enabled(path(), EnabledStatistics::None);
+            }
             if self.bloom_filters.contains(&id) {
-                settings = settings
-                    .set_column_bloom_filter_fpp(path(), BLOOM_FALSE_POSITIVES)
-                    .set_column_bloom_filter_max_ndv(path(), ROW_GROUP_ROWS as u64);
+                settings = with_bloom_filter(settings, path(), own, asked.bloom_filter_bytes);
             }
         }
         Ok(settings.build())
     }
+}
+
+fn compression(asked: &ParquetSettings) -> Result<Compression> {
+    let level = asked.level.map(i32::unsigned_abs);
+    Ok(match asked.codec {
+        Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(asked.level.unwrap_or(1))?),
+        Codec::Gzip => Compression::GZIP(level.map(GzipLevel::try_new).transpose()?.unwrap_or_default()),
+        Codec::Brotli => Compression::BROTLI(level.map(BrotliLevel::try_new).transpose()?.unwrap_or_default()),
+        Codec::Snappy => Compression::SNAPPY,
+        Codec::Lz4 => Compression::LZ4,
+        Codec::Lz4Raw => Compression::LZ4_RAW,
+        Codec::Uncompressed => Compression::UNCOMPRESSED,
+    })
+}
+
+/// The writer looks at a page's limits only after this many rows. The number divides `page_rows`, so that the limit
+/// on rows is met exactly, and values of 64 bytes overshoot the limit on bytes by at most a page.
+fn rows_between_page_checks(asked: &ParquetSettings, page_rows: usize) -> usize {
+    let most = asked.page_bytes.map_or(1024, |bytes| (bytes / 64).clamp(1, 1024));
+    (1..=most).rev().find(|&rows| page_rows.is_multiple_of(rows)).unwrap_or(1)
+}
+
+fn with_bloom_filter(
+    settings: WriterPropertiesBuilder,
+    path: ColumnPath,
+    asked: ColumnSettings,
+    most_bytes: Option<usize>,
+) -> WriterPropertiesBuilder {
+    let false_positives = asked.bloom_false_positives.unwrap_or(BLOOM_FALSE_POSITIVES);
+    // A filter's size is a power of two, and a value takes this many of its bytes: 1.21 at 1% false positives.
+    let value_bytes = -1.0 / (1.0 - false_positives.powf(1.0 / 8.0)).ln();
+    let room = most_bytes.map_or(usize::MAX, |bytes| ((1usize << bytes.ilog2()) as f64 / value_bytes) as usize);
+    let distinct_values = asked.bloom_distinct_values.unwrap_or(usize::MAX).min(ROW_GROUP_ROWS).min(room).max(1);
+    settings
+        .set_column_bloom_filter_fpp(path.clone(), false_positives)
+        .set_column_bloom_filter_max_ndv(path, distinct_values as u64)
 }
 
 fn is_mostly_distinct(array: &ArrayRef) -> bool {

@@ -1,11 +1,14 @@
 //! The one Parquet reader and writer.
 
+mod absent;
 mod calendar;
+mod checksum;
 mod conform;
 mod deletes;
 mod encode;
 mod fetch;
 mod file;
+mod footer;
 mod layout;
 mod origin;
 mod output;
@@ -14,18 +17,23 @@ mod reader;
 mod slices;
 mod upload;
 mod whole;
+mod wide;
 
+pub(crate) use absent::{AbsentByFile, AbsentColumns};
 pub(crate) use calendar::Calendar;
+pub(crate) use checksum::Checksum;
 pub(crate) use conform::Conversion;
 pub use deletes::read_position_deletes;
-pub(crate) use file::{batch_rows, reader_metadata};
+pub(crate) use file::batch_rows;
+pub(crate) use footer::reader_metadata;
 pub(crate) use layout::{PAGE_ROWS, ROW_GROUP_ROWS};
 pub(crate) use origin::Origin;
-pub(crate) use output::{Cube, Output, Sizing};
+pub(crate) use output::{Cube, Output, Sizing, Written};
 pub(crate) use reader::{Part, Reader, Request};
 pub(crate) use slices::batch_bytes;
 pub(crate) use upload::Uploads;
 pub use whole::read_parquet;
+pub(crate) use wide::{DecodeBudget, decode_in_groups};
 
 use crate::{Error, ErrorKind};
 

@@ -9,10 +9,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::batch_bytes;
 use super::encode::Encoder;
 use super::layout::{Layout, ROW_GROUP_ROWS};
 use super::upload::{Upload, Uploads};
+use super::{Checksum, batch_bytes};
 use crate::backend::{NewFile, Partition};
 use crate::workers::{Sink, Workers, lock};
 use crate::{ColumnId, Error, Field, Result, TableInfo};
@@ -63,13 +63,45 @@ impl Cube {
     }
 
     pub(crate) fn of_file(location: &str) -> Option<Self> {
-        let mut parts = location.rsplit('/').next()?.strip_prefix("part-")?.split('-').skip(1);
+        // A placement may put something before the name.
+        let (_, name) = location.rsplit('/').next()?.split_once("part-")?;
+        let mut parts = name.split('-').skip(1);
         let layout = u32::from_str_radix(parts.next()?.strip_prefix('z')?, 16).ok()?;
         Some(Self { layout, id: u64::from_str_radix(parts.next()?, 16).ok()? })
     }
 
     fn mark(self) -> String {
         format!("z{:08x}-{:012x}", self.layout, self.id)
+    }
+}
+
+/// Finished files, and the checksum of the rows that were handed to their encoders.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Written {
+    pub(crate) files: Vec<NewFile>,
+    pub(crate) checksum: Checksum,
+}
+
+impl Written {
+    /// The files, if they hold exactly the rows that were read.
+    pub(crate) fn verified(self, read: &Checksum, fields: &[Field]) -> Result<Vec<NewFile>> {
+        read.require_written(&self.checksum, fields)?;
+        let stored_rows: u64 = self.files.iter().map(|file| file.rows).sum();
+        if stored_rows != read.rows {
+            return Err(Error::internal(format!("{} rows were read but {stored_rows} stored", read.rows)));
+        }
+        Ok(self.files)
+    }
+}
+
+impl FromIterator<Self> for Written {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        let mut all = Self::default();
+        for part in parts {
+            all.files.extend(part.files);
+            all.checksum.add(&part.checksum);
+        }
+        all
     }
 }
 
@@ -109,6 +141,8 @@ impl<'a> Output<'a> {
             partition,
             sizing,
             place: None,
+            sort_order: None,
+            checksum: Some(Checksum::default()),
             open: None,
             row_bytes: None,
             properties: None,
@@ -129,16 +163,21 @@ impl<'a> Output<'a> {
     /// The bytes of a file of the batches that `produce` gives, where an empty one ends a row group.
     pub(crate) fn measure_file(&self, produce: impl FnOnce(Sink) -> Result<()>) -> Result<u64> {
         let (mut encoder, mut bytes) = (None, 0);
-        produce(&mut |batch| {
+        produce(&mut |mut batch| {
             let encoder = match &mut encoder {
                 Some(encoder) => encoder,
                 none => none.insert(Encoder::new(&self.layout, self.workers, self.layout.properties(&batch)?.into())?),
             };
-            if batch.num_rows() > 0 {
-                encoder.write(&batch)?;
-            }
-            if batch.num_rows() == 0 || encoder.is_full() {
+            if batch.num_rows() == 0 {
                 bytes += encoder.end_row_group()?.content_length();
+            }
+            while batch.num_rows() > 0 {
+                let rows = encoder.rows_that_fit(&batch);
+                encoder.write(&batch.slice(0, rows))?;
+                batch = batch.slice(rows, batch.num_rows() - rows);
+                if encoder.is_full() {
+                    bytes += encoder.end_row_group()?.content_length();
+                }
             }
             Ok(())
         })?;
@@ -146,17 +185,22 @@ impl<'a> Output<'a> {
         Ok((bytes + tail) as u64)
     }
 
+    /// Takes on files that tasks wrote, so that they too are deleted unless they are released.
+    pub(crate) fn adopt<'f>(&self, files: impl Iterator<Item = &'f NewFile>) {
+        lock(&self.uncommitted).extend(files.map(|file| file.location.clone()));
+    }
+
     /// Waits until the files are stored, and gives them up to a commit: from here on they are never deleted.
     pub(crate) fn release(&self, files: &[NewFile]) -> Result<()> {
         self.uploads.settle()?;
         let mut uncommitted = lock(&self.uncommitted);
         for file in files {
-            uncommitted.remove(&file.relative_path);
+            uncommitted.remove(&file.location);
         }
         Ok(())
     }
 
-    fn path(&self, partition: &Partition, place: Option<(Cube, usize)>) -> String {
+    fn new_location(&self, partition: &Partition, place: Option<(Cube, usize)>) -> String {
         let table = self.layout.table;
         let escaped = |text: &str| {
             utf8_percent_encode(text, ESCAPED)
@@ -168,14 +212,14 @@ impl<'a> Output<'a> {
                 .collect::<String>()
         };
         let folders = table.partition_fields(partition.spec).iter().zip(&partition.values).map(|(field, value)| {
-            let text = value.as_ref().and_then(|value| value.to_text(&field.ty));
+            let text = value.as_ref().and_then(|value| value.to_text(&field.ty)).filter(|text| !text.is_empty());
             format!("{}={}/", escaped(&field.name), escaped(text.as_deref().unwrap_or("__HIVE_DEFAULT_PARTITION__")))
         });
         let name = match place {
             Some((cube, number)) => format!("{number:05}-{}", cube.mark()),
             None => format!("{:05}", self.next_number.fetch_add(1, Ordering::Relaxed)),
         };
-        format!("{}{}part-{name}-{}.parquet", table.data_folder, folders.collect::<String>(), Uuid::new_v4())
+        table.placement.locate(&folders.collect::<String>(), &format!("part-{name}-{}.parquet", Uuid::new_v4()))
     }
 }
 
@@ -183,7 +227,7 @@ impl Drop for Output<'_> {
     fn drop(&mut self) {
         drop(self.uploads.settle());
         let storage = &self.layout.table.storage;
-        let locations: Vec<String> = lock(&self.uncommitted).drain().map(|path| storage.child(&path)).collect();
+        let locations: Vec<String> = lock(&self.uncommitted).drain().collect();
         self.workers.wait(storage.discard(locations));
     }
 }
@@ -194,6 +238,8 @@ pub(crate) struct RollingWriter<'a> {
     partition: &'a Partition,
     sizing: Sizing,
     place: Option<(Cube, usize)>,
+    sort_order: Option<i32>,
+    checksum: Option<Checksum>,
     open: Option<OpenFile<'a>>,
     /// The stored bytes of a row, once a file has come near its size.
     row_bytes: Option<f64>,
@@ -202,7 +248,7 @@ pub(crate) struct RollingWriter<'a> {
 }
 
 struct OpenFile<'a> {
-    relative_path: String,
+    location: String,
     encoder: Encoder<'a>,
     upload: Upload<'a>,
     rows: u64,
@@ -215,6 +261,16 @@ impl<'a> RollingWriter<'a> {
         Self { place: Some((cube, number)), ..self }
     }
 
+    /// Marks the files as following the table's sort order with this id.
+    pub(crate) fn in_sort_order(self, id: i32) -> Self {
+        Self { sort_order: Some(id), ..self }
+    }
+
+    /// For rows that come straight from the caller, and so have nothing to be compared with.
+    pub(crate) fn without_checksum(self) -> Self {
+        Self { checksum: None, ..self }
+    }
+
     pub(crate) fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
         while batch.num_rows() > 0 {
             self.output.workers.check()?;
@@ -224,8 +280,12 @@ impl<'a> RollingWriter<'a> {
                 self.row_bytes = Some(self.output.measure_row(std::slice::from_ref(&batch))?);
             }
             let room = self.room(&file).min(ROW_GROUP_ROWS - file.encoder.pending_rows);
-            let rows = batch.num_rows().min(room.max(1));
-            file.encoder.write(&batch.slice(0, rows))?;
+            let rows = file.encoder.rows_that_fit(&batch).min(room.max(1));
+            let next_rows = batch.slice(0, rows);
+            if let Some(checksum) = &mut self.checksum {
+                checksum.update(&next_rows);
+            }
+            file.encoder.write(&next_rows)?;
             file.rows += rows as u64;
             batch = batch.slice(rows, batch.num_rows() - rows);
             self.output.workers.advance(rows);
@@ -260,9 +320,9 @@ impl<'a> RollingWriter<'a> {
         }
     }
 
-    pub(crate) fn finish(mut self) -> Result<Vec<NewFile>> {
+    pub(crate) fn finish(mut self) -> Result<Written> {
         self.close()?;
-        Ok(self.finished)
+        Ok(Written { files: self.finished, checksum: self.checksum.unwrap_or_default() })
     }
 
     fn start(&mut self, first: &RecordBatch) -> Result<OpenFile<'a>> {
@@ -271,11 +331,12 @@ impl<'a> RollingWriter<'a> {
             _ => self.output.layout.properties(first)?.into(),
         };
         self.properties = Some(properties.clone());
-        let (output, relative_path) = (self.output, self.output.path(self.partition, self.place));
-        lock(&output.uncommitted).insert(relative_path.clone());
-        let upload = output.uploads.begin(&relative_path)?;
+        let output = self.output;
+        let location = output.new_location(self.partition, self.place);
+        lock(&output.uncommitted).insert(location.clone());
+        let upload = output.uploads.begin(location.clone())?;
         Ok(OpenFile {
-            relative_path,
+            location,
             encoder: Encoder::new(&output.layout, output.workers, properties)?,
             upload,
             rows: 0,
@@ -284,7 +345,7 @@ impl<'a> RollingWriter<'a> {
     }
 
     fn close(&mut self) -> Result<()> {
-        let Some(OpenFile { relative_path, mut encoder, mut upload, .. }) = self.open.take() else { return Ok(()) };
+        let Some(OpenFile { location, mut encoder, mut upload, .. }) = self.open.take() else { return Ok(()) };
         upload.write(encoder.end_row_group()?)?;
         let (tail, footer, stats) = encoder.finish()?;
         upload.write(tail)?;
@@ -297,7 +358,7 @@ impl<'a> RollingWriter<'a> {
             Some((id, footer.row_groups().iter().map(|group| group.column(leaf).compressed_size() as u64).sum()))
         };
         self.finished.push(NewFile {
-            relative_path,
+            location,
             bytes,
             rows: footer.file_metadata().num_rows() as u64,
             partition: self.partition.clone(),
@@ -305,6 +366,7 @@ impl<'a> RollingWriter<'a> {
             stats,
             split_offsets: footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect(),
             cube: self.place.map(|(cube, _)| cube.mark()),
+            sort_order: self.sort_order,
         });
         Ok(())
     }

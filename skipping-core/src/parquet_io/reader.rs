@@ -11,7 +11,7 @@ use super::deletes::EqualityIndex;
 use super::file::{ParquetFile, Rows, joined};
 use super::origin::{Origin, field_id};
 use super::prune::Pruner;
-use super::{Calendar, unreadable};
+use super::{AbsentColumns, Calendar, unreadable};
 use crate::backend::{Backend, FileFacts, Lineage};
 use crate::workers::{Sink, Workers};
 use crate::{DataFile, Error, Field, Filter, Result, Verdict};
@@ -68,11 +68,17 @@ pub(crate) struct Reader<'a> {
     backend: &'a dyn Backend,
     workers: &'a Workers,
     equality: EqualityIndex,
+    absent: Option<&'a AbsentColumns>,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(backend: &'a dyn Backend, workers: &'a Workers) -> Self {
-        Self { backend, workers, equality: EqualityIndex::default() }
+        Self { backend, workers, equality: EqualityIndex::default(), absent: None }
+    }
+
+    /// A reader whose rows will be committed. It refuses a file that is not the table's, and notes what others lack.
+    pub(crate) fn noting(self, absent: &'a AbsentColumns) -> Self {
+        Self { absent: Some(absent), ..self }
     }
 
     /// Gives the matching rows of a part to `sink`. Returns how many rows were chosen before
@@ -95,6 +101,13 @@ impl<'a> Reader<'a> {
 
     fn read_rows(&self, part: &Part, request: Request, sink: Sink) -> Result<u64> {
         let (plain, origin) = self.open(part)?;
+        if let Some(absent) = self.absent
+            && part.index == 0
+            && plain.row_count() > 0
+        {
+            absent.note(self.backend, part.file, plain.footer.schema().fields(), &origin)?;
+        }
+        let budget = self.workers.decode_budget();
         let mut chosen = 0;
         for Kept { mut rows, verdict, .. } in self.keep(part, plain, &origin, request.filter) {
             if part.file.has_deletes() && !request.with_deleted {
@@ -104,7 +117,7 @@ impl<'a> Reader<'a> {
             chosen += rows.count();
             let mut positions = rows.ranges.iter().cloned().flatten();
             let file = part.opened.indexed.get().unwrap_or(plain);
-            file.read(&rows, request.fields, &origin, self.workers.batch_bytes(), &mut |batch| {
+            file.read(&rows, request.fields, &origin, &budget, &mut |batch| {
                 let batch =
                     if request.with_lineage { with_lineage(batch, part.file.lineage, &mut positions)? } else { batch };
                 match request.filter.filter(|_| verdict == Verdict::Some) {
@@ -135,7 +148,11 @@ impl<'a> Reader<'a> {
         let partition = table.partition_fields(file.partition.spec).iter().zip(&file.partition.values);
         let constants =
             partition.filter_map(|(field, value)| Some((&table.schema[field.identity_source()?], value))).collect();
-        Ok((parquet, Origin::Stored { by_id, constants, calendar: Calendar::of(parquet.metadata().file_metadata()) }))
+        let calendar = match table.format.rebases_legacy_calendar {
+            true => Calendar::of(parquet.metadata().file_metadata()),
+            false => Calendar::default(),
+        };
+        Ok((parquet, Origin::Stored { by_id, constants, calendar }))
     }
 
     fn keep(&self, part: &Part, file: &ParquetFile, origin: &Origin, filter: Option<&Filter>) -> Vec<Kept> {
@@ -162,9 +179,9 @@ impl<'a> Reader<'a> {
 
     fn deleted_rows(&self, file: &DataFile, parquet: &ParquetFile, origin: &Origin) -> Result<RoaringTreemap> {
         let storage = &self.backend.info().storage;
+        let by_position = self.workers.wait(self.backend.deleted_rows(file))?;
         let by_value =
             self.equality.deleted_rows(storage, &self.workers.runtime, parquet, origin, &file.deletes.equality)?;
-        let by_position = self.workers.wait(self.backend.deleted_rows(file))?;
         if file.deletes.position_count.is_some() && by_position.max().is_some_and(|last| last >= parquet.row_count()) {
             return Err(Error::corrupt("its deletion vector names rows past its end"));
         }

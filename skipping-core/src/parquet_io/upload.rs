@@ -26,8 +26,7 @@ impl<'a> Uploads<'a> {
         Self { storage, workers, ending: Mutex::default() }
     }
 
-    pub(crate) fn begin(&self, relative_path: &str) -> Result<Upload<'_>> {
-        let location = self.storage.child(relative_path);
+    pub(crate) fn begin(&self, location: String) -> Result<Upload<'_>> {
         let writer = BufWriter::with_capacity(self.storage.store().clone(), self.storage.path(&location)?, PART_BYTES);
         Ok(Upload { uploads: self, location, writer: Some(writer.with_max_concurrency(2)), bytes: 0 })
     }

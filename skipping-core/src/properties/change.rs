@@ -89,7 +89,7 @@ fn known_key(table: &TableInfo, key: &str) -> Result<String> {
     }))
 }
 
-fn checked_value(table: &TableInfo, key: &str, value: &str) -> Result<String> {
+pub(super) fn checked_value(table: &TableInfo, key: &str, value: &str) -> Result<String> {
     let format = table.format;
     let whole_number = |least: i32, meaning: &str| match value.trim().parse::<i32>() {
         Ok(number) if number >= least => Ok(number.to_string()),
@@ -113,6 +113,9 @@ fn checked_value(table: &TableInfo, key: &str, value: &str) -> Result<String> {
         ZORDER_WEIGHTS => parse_weights(value).map(|_| value.into()).ok_or_else(|| {
             Error::invalid(format!("'{value}' is not a list of weights; give each key a number from 1 to {MAX_WEIGHT}"))
         }),
+        CHOSEN if serde_json::from_str::<Properties>(value).is_err() => {
+            Err(Error::invalid(format!("'{value}' is not what maintain stores there")))
+        }
         _ => Ok(value.to_owned()),
     }
 }

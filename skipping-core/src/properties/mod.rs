@@ -1,9 +1,11 @@
 //! Table properties: their names, their values, and the columns that they choose.
 //!
-//! Setting a property is strict and reading one is lenient, since other engines store what they like.
+//! A stored value means what the format's reference writer takes it to mean. One that cannot be read stops whatever
+//! depends on it, but never ALTER TABLE, which is how it is corrected.
 
 mod change;
 mod selection;
+mod stored;
 pub(crate) mod tuning;
 
 use std::collections::BTreeMap;
@@ -11,6 +13,8 @@ use std::collections::BTreeMap;
 pub use change::PropertyChange;
 pub(crate) use change::is_listable;
 pub use selection::{Choice, NativeRules, Reason, Selection};
+pub(crate) use stored::require_readable;
+pub use stored::{read, read_positive, unreadable};
 pub use tuning::{PREDICTIVE_OPTIMIZATION, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS};
 
 use crate::{ColumnId, Error, Result, Schema};
@@ -29,9 +33,6 @@ pub const DEFAULT_PREFIX_LENGTH: usize = 32;
 
 /// The size that files aim for when neither an option nor a property gives one.
 pub(crate) const DEFAULT_TARGET_FILE_SIZE: u64 = 256 << 20;
-
-/// The codecs that new files can have.
-pub const CODECS: [&str; 4] = ["zstd", "snappy", "gzip", "uncompressed"];
 
 /// What core needs to know about a format.
 #[derive(Debug)]
@@ -52,6 +53,8 @@ pub struct Format {
     pub max_covers_nan: bool,
     /// Whether a partition value can be the empty string.
     pub has_empty_partition_values: bool,
+    /// Whether readers move the ancient dates of Spark's legacy calendar to the Gregorian one.
+    pub rebases_legacy_calendar: bool,
     /// Whether files are listed in groups that a filter can rule out unread.
     pub has_manifests: bool,
 }
@@ -80,7 +83,7 @@ impl Format {
     }
 }
 
-/// A property's value without spaces around it, under a key in any letter case.
+/// The value of a property of ours, without spaces around it, under a key in any letter case.
 pub fn lookup<'a>(properties: &'a Properties, key: &str) -> Option<&'a str> {
     let any_case = || properties.iter().find(|(other, _)| other.eq_ignore_ascii_case(key)).map(|(_, value)| value);
     properties.get(key).or_else(any_case).map(|value| value.trim())
@@ -93,7 +96,7 @@ pub fn flag(properties: &Properties, key: &str) -> Option<bool> {
 
 /// The leaves that a property's list names. Names that the schema lacks are passed over.
 pub(crate) fn listed_leaves(schema: &Schema, list: &str) -> Vec<ColumnId> {
-    let names = crate::sql::column_names(list).unwrap_or_default();
+    let names = crate::sql::stored_column_names(list).unwrap_or_default();
     names.iter().filter_map(|path| schema.find(path).ok()).flat_map(|id| schema.leaves_of(id)).collect()
 }
 

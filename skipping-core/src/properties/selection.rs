@@ -13,6 +13,8 @@ pub struct NativeRules {
     pub overrides: BTreeMap<ColumnId, Choice>,
     /// What the format would collect by itself. It applies when neither the list nor the count is set.
     pub defaults: Option<BTreeMap<ColumnId, Choice>>,
+    /// Columns that the format's engines do not look into. Each counts as one leaf, and has no statistics.
+    pub opaque: Vec<ColumnId>,
 }
 
 /// What is collected for a leaf, and why.
@@ -39,6 +41,8 @@ pub enum Reason {
     Partition,
     /// The format keeps no statistics for its type.
     Ineligible,
+    /// This property would decide, and cannot be read.
+    Unreadable(String),
     /// This property of the format decides, for this column alone.
     Override(String),
     /// This property of the format, or its default value, decides.
@@ -55,6 +59,7 @@ impl fmt::Display for Reason {
             Self::Trailing(count) => write!(f, "past the first {count} columns"),
             Self::Partition => f.write_str("partition column"),
             Self::Ineligible => f.write_str("its type has no statistics"),
+            Self::Unreadable(key) => write!(f, "{key} cannot be read"),
             Self::Override(key) | Self::Native(key) => write!(f, "by {key}"),
         }
     }
@@ -87,11 +92,22 @@ impl Selection {
         let bounds = Some(Detail::Bounds { prefix: Some(format.prefix_length(properties)) });
         let has_own_prefix = lookup(properties, &format.prefix_length_key()).is_some();
 
+        let unreadable_key = unreadable_key(format, properties);
+
         let mut choices = BTreeMap::new();
         let mut slots_used = 0;
         for (id, column) in schema.leaves() {
             if partition_columns.contains(&id) && !format.stores_partition_columns {
                 choices.insert(id, Choice { detail: None, reason: Reason::Partition });
+                continue;
+            }
+            if let Some(&outer) = rules.opaque.iter().find(|&&outer| column.path.starts_with(&schema[outer].path)) {
+                slots_used += usize::from(schema.leaves_of(outer).next() == Some(id));
+                choices.insert(id, Choice { detail: None, reason: Reason::Ineligible });
+                continue;
+            }
+            if let Some(key) = &unreadable_key {
+                choices.insert(id, Choice { detail: None, reason: Reason::Unreadable(key.clone()) });
                 continue;
             }
             slots_used += 1;
@@ -111,7 +127,7 @@ impl Selection {
             let detail = detail.map(|detail| if column.field.ty.is_orderable() { detail } else { Detail::Counts });
             choices.insert(id, Choice { detail, reason });
         }
-        Self { choices, native: defaults.is_some() }
+        Self { choices, native: defaults.is_some() && unreadable_key.is_none() }
     }
 
     /// The same selection, with bounds of this length for these columns.
@@ -144,4 +160,15 @@ impl Selection {
     pub(crate) fn skips_on(&self, column: ColumnId) -> bool {
         self.native || self.detail(column).is_some()
     }
+}
+
+/// A property of the selection that cannot be read. No statistic is then trusted, so a read keeps every file.
+fn unreadable_key(format: &Format, properties: &Properties) -> Option<String> {
+    let fails = |key: String, is_valid: fn(&str) -> bool| {
+        let value = lookup(properties, &key)?;
+        (!is_valid(value)).then_some(key)
+    };
+    fails(format.stats_columns_key(), |list| crate::sql::stored_column_names(list).is_ok())
+        .or_else(|| fails(format.indexed_columns_key(), |count| count.parse::<i32>().is_ok_and(|count| count >= -1)))
+        .or_else(|| fails(format.prefix_length_key(), |length| length.parse::<i32>().is_ok_and(|length| length >= 0)))
 }

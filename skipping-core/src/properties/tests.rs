@@ -10,6 +10,7 @@ const FORMAT: Format = Format {
     lists_boolean_and_binary: false,
     max_covers_nan: true,
     has_empty_partition_values: false,
+    rebases_legacy_calendar: true,
     has_manifests: false,
 };
 
@@ -35,7 +36,7 @@ fn the_count_takes_leaves_in_order_and_passes_over_partition_columns() {
     assert_eq!(first("2"), ["tags", "s.A"]);
     assert_eq!(first("-1"), ["tags", "s.A", "s.`b c`", "`s.A`"]);
     assert!(first("0").is_empty());
-    assert_eq!(first("many").len(), 4);
+    assert!(first("many").is_empty());
 }
 
 #[test]
@@ -54,9 +55,16 @@ fn native_overrides_win_and_native_defaults_yield() {
     let rules = NativeRules {
         overrides: [(5, choice(Some(Detail::Counts)))].into(),
         defaults: Some([1, 3, 4].map(|id| (id, choice(None))).into()),
+        opaque: Vec::new(),
     };
     assert_eq!(selected(&[], rules.clone()), ["`s.A`"]);
     assert_eq!(selected(&[("dataSkippingStatsColumns", "s.a")], rules), ["s.A", "`s.A`"]);
+}
+
+#[test]
+fn an_opaque_struct_takes_one_place() {
+    let rules = NativeRules { opaque: vec![2], ..NativeRules::default() };
+    assert_eq!(selected(&[("dataSkippingNumIndexedCols", "3")], rules), ["tags", "`s.A`"]);
 }
 
 #[test]

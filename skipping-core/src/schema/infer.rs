@@ -8,6 +8,44 @@ use super::{Field, Type};
 use crate::value::number::MAX_DIGITS;
 use crate::{Error, ErrorKind, Result};
 
+/// How deeply the structs, lists and maps of a new table may nest. A struct takes three levels of a schema's JSON,
+/// and the parser that delta-rs and iceberg-rust share stops at 128.
+pub(crate) const MAX_DEPTH: usize = 40;
+
+pub(crate) const UUID_EXTENSION: &str = "arrow.uuid";
+pub(crate) const VARIANT_EXTENSION: &str = "arrow.parquet.variant";
+
+/// Fails if a column nests too deeply. It does not recurse, so that no depth can overflow the stack.
+pub(crate) fn require_shallow(columns: &Fields) -> Result<()> {
+    for column in columns {
+        let mut pending = vec![(column, 0)];
+        while let Some((field, depth)) = pending.pop() {
+            if depth > MAX_DEPTH {
+                return Err(too_deep(column.name()));
+            }
+            match field.data_type() {
+                DataType::Struct(members) => pending.extend(members.iter().map(|member| (member, depth + 1))),
+                DataType::List(inner)
+                | DataType::LargeList(inner)
+                | DataType::ListView(inner)
+                | DataType::LargeListView(inner)
+                | DataType::FixedSizeList(inner, _)
+                | DataType::Map(inner, _) => pending.push((inner, depth + 1)),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn too_deep(column: &str) -> Error {
+    let message = format!(
+        "column `{column}` nests more than {MAX_DEPTH} levels deep, which is the limit of a table; flatten it, or \
+         store it as JSON text"
+    );
+    Error::new(ErrorKind::InvalidData, message)
+}
+
 /// The fields of a new table. They are all nullable, as Spark makes them, so that later data fits.
 pub(crate) fn fields_from_arrow(fields: &Fields) -> Result<Vec<Field>> {
     let invalid = |message: String| Err(Error::new(ErrorKind::InvalidData, message));
@@ -29,7 +67,8 @@ pub(crate) fn fields_from_arrow(fields: &Fields) -> Result<Vec<Field>> {
 fn field_type(field: &ArrowField) -> Result<Type> {
     let member = |name: &str, field: &ArrowField| Ok::<_, Error>(Field::new(name, field_type(field)?));
     match field.data_type() {
-        DataType::FixedSizeBinary(16) if field.extension_type_name() == Some("arrow.uuid") => Ok(Type::Uuid),
+        DataType::FixedSizeBinary(16) if field.extension_type_name() == Some(UUID_EXTENSION) => Ok(Type::Uuid),
+        DataType::Struct(_) if field.extension_type_name() == Some(VARIANT_EXTENSION) => Ok(Type::Variant),
         DataType::Struct(fields) => Ok(Type::Struct(fields_from_arrow(fields)?)),
         DataType::List(element)
         | DataType::LargeList(element)

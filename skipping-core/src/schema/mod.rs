@@ -11,7 +11,9 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, SchemaRef};
 
-pub(crate) use infer::{fields_from_arrow, leaf_type};
+pub(crate) use infer::{
+    MAX_DEPTH, UUID_EXTENSION, VARIANT_EXTENSION, fields_from_arrow, leaf_type, require_shallow, too_deep,
+};
 pub use types::{Field, Type};
 
 use crate::{Error, Result};

@@ -6,6 +6,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
+use super::Metered;
 use crate::{Error, Result};
 
 const MAX_BYTES: usize = 16 << 20;
@@ -216,7 +217,8 @@ pub(super) fn with_parsed<T: Send>(
     demote_keywords(&mut tokens);
     let end = tokens.last().ok_or_else(|| Error::invalid("the predicate is empty; write one such as id = 1"))?.span.end;
     on_large_stack(move || {
-        let parser = Parser::new(&Databricks).with_recursion_limit(MAX_BRACKET_DEPTH + 200);
+        let dialect = Metered::new(&Databricks);
+        let parser = Parser::new(&dialect).with_recursion_limit(MAX_BRACKET_DEPTH + 200);
         let mut parser = parser.with_tokens_with_locations(tokens);
         let whole = parser.parse_expr().and_then(|ast| match parser.peek_token() {
             rest if rest.token == Token::EOF => Ok(ast),
@@ -323,6 +325,15 @@ pub(crate) fn point_at(text: &str, place: Location, error: Error) -> Error {
 
 /// Reads a comma-separated list of dotted names, such as ``a, s.`b c` ``, into the parts of each.
 pub(crate) fn column_names(list: &str) -> Result<Vec<Vec<String>>> {
+    names_in(list, |character| character.is_ascii_alphanumeric())
+}
+
+/// The same for a list that is stored. Spark 4 takes letters of any script without backticks, which Spark 3 does not.
+pub(crate) fn stored_column_names(list: &str) -> Result<Vec<Vec<String>>> {
+    names_in(list, char::is_alphanumeric)
+}
+
+fn names_in(list: &str, is_plain: fn(char) -> bool) -> Result<Vec<Vec<String>>> {
     let wrong = |name: &str| {
         Error::invalid(format!(
             "'{name}' is not a column name; separate names by commas, and put `backticks` around one with special characters"
@@ -330,7 +341,7 @@ pub(crate) fn column_names(list: &str) -> Result<Vec<Vec<String>>> {
     };
     let part = |name: &str, part: &str| match part.trim().strip_prefix('`').and_then(|rest| rest.strip_suffix('`')) {
         Some(quoted) if !quoted.replace("``", "").contains('`') => Ok(quoted.replace("``", "`")),
-        None if !part.trim().is_empty() && part.trim().chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+        None if !part.trim().is_empty() && part.trim().chars().all(|c| is_plain(c) || c == '_') => {
             Ok(part.trim().to_owned())
         }
         _ => Err(wrong(name)),

@@ -20,6 +20,7 @@ impl Storage {
         self.require_conditional_put().await?;
         let path = self.path(location)?;
         let mut failure = Error::internal("no commit was attempted");
+        let mut is_absent = false;
         for _ in 0..PUT_ATTEMPTS {
             match self.put_new(location, &path, content.clone()).await {
                 Ok(()) => return Ok(Outcome::Committed(())),
@@ -28,8 +29,13 @@ impl Storage {
             match self.read_if_present(location).await {
                 Ok(Some(stored)) if stored == content => return Ok(Outcome::Committed(())),
                 Ok(Some(_)) => return Ok(Outcome::LostRace),
-                Ok(None) | Err(_) => {}
+                Ok(None) => is_absent = true,
+                Err(_) => is_absent = false,
             }
+        }
+        // A request to a remote store may still be under way, but a disk has done all that it will do.
+        if is_absent && self.is_local() {
+            return Err(failure.context(format!("cannot write {location}, so nothing was committed")));
         }
         Ok(Outcome::Unknown(failure))
     }

@@ -4,7 +4,9 @@
 
 mod cloud;
 mod commit;
+mod s3_options;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::{Component, PathBuf};
 use std::sync::Arc;
@@ -17,6 +19,8 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::OnceCell;
 use url::Url;
 
+pub use s3_options::layered_options;
+
 use crate::{Error, ErrorKind, Properties, Result};
 
 const DELETE_ATTEMPTS: usize = 3;
@@ -28,6 +32,7 @@ pub struct Storage {
     /// `scheme://bucket`, or nothing on local disk.
     origin: String,
     root: String,
+    encryption: Option<String>,
     data_bytes_read: Arc<AtomicU64>,
     refuses_overwrites: Arc<OnceCell<()>>,
 }
@@ -35,8 +40,9 @@ pub struct Storage {
 impl Storage {
     /// Opens a folder, `file://…` or `s3://bucket/prefix`, which need not exist.
     ///
-    /// S3 settings come from the `AWS_*` variables and then from `options`, whose keys are those of
-    /// [`AmazonS3ConfigKey`](object_store::aws::AmazonS3ConfigKey).
+    /// S3 settings come from `options`, whose keys are those of
+    /// [`AmazonS3ConfigKey`](object_store::aws::AmazonS3ConfigKey), and else from the `AWS_*` variables. Credentials
+    /// and the endpoint each come whole from one of the two.
     pub fn open(location: &str, options: &Properties) -> Result<Self> {
         let invalid = |why: &dyn fmt::Display| Error::invalid(format!("'{location}' is not a table location: {why}"));
         let login =
@@ -49,12 +55,14 @@ impl Storage {
         if location.is_empty() {
             return Err(invalid(&"it is empty"));
         }
-        let (store, origin, root): (Arc<dyn ObjectStore>, _, _) = match Self::normalised(location).split_once("://") {
+        let ((store, encryption), origin, root): ((Arc<dyn ObjectStore>, _), _, _) = match Self::normalised(location)
+            .split_once("://")
+        {
             None => {
                 let from_url = Url::parse(location).ok().filter(|url| url.scheme() == "file");
                 let path = from_url.and_then(|url| url.to_file_path().ok()).unwrap_or_else(|| location.into());
                 let root = resolved(path)?.into_os_string().into_string().map_err(|_| invalid(&"it is not UTF-8"))?;
-                (Arc::new(LocalFileSystem::new()), String::new(), root)
+                ((Arc::new(LocalFileSystem::new()), None), String::new(), root)
             }
             Some((_, rest)) if rest.starts_with('/') || rest.is_empty() => return Err(invalid(&"it names no bucket")),
             Some((scheme, rest)) => {
@@ -63,7 +71,14 @@ impl Storage {
             }
         };
         let root = root.trim_end_matches('/').to_owned();
-        let storage = Self { store, origin, root, data_bytes_read: Arc::default(), refuses_overwrites: Arc::default() };
+        let storage = Self {
+            store,
+            origin,
+            root,
+            encryption,
+            data_bytes_read: Arc::default(),
+            refuses_overwrites: Arc::default(),
+        };
         storage.path(&storage.root).map_err(|error| invalid(&error))?;
         Ok(storage)
     }
@@ -110,7 +125,9 @@ impl Storage {
         let inside = inside.ok_or_else(|| {
             Error::unsupported(format!("{location} is outside the store that holds the table at {}", self.root))
         })?;
-        Path::parse(inside).map_err(Error::corrupt)
+        // On disk these spellings name one file. In a bucket they are different keys, which the client cannot address.
+        let inside = if self.is_local() { without_dots(inside) } else { inside.into() };
+        Path::parse(inside).map_err(|error| Error::unsupported(format!("lakeskip cannot address {location}: {error}")))
     }
 
     /// A whole file.
@@ -193,7 +210,13 @@ impl Storage {
         self.data_bytes_read.fetch_add(bytes as u64, Ordering::Relaxed);
     }
 
-    fn is_local(&self) -> bool {
+    /// How new files are encrypted, where the store is told to. It holds no secret.
+    pub(crate) fn encryption(&self) -> Option<&str> {
+        self.encryption.as_deref()
+    }
+
+    /// Whether the folder is on local disk.
+    pub fn is_local(&self) -> bool {
         self.origin.is_empty()
     }
 
@@ -212,6 +235,24 @@ impl fmt::Debug for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Storage").field(&self.root).finish()
     }
+}
+
+/// A path without `.`, `..` and doubled slashes, as Hadoop resolves them: by the text alone.
+pub fn without_dots(path: &str) -> Cow<'_, str> {
+    let is_plain = |part: &str| !matches!(part, "" | "." | "..");
+    let (root, rest) = path.strip_prefix('/').map_or(("", path), |rest| ("/", rest));
+    if rest.split('/').all(is_plain) {
+        return path.into();
+    }
+    let mut parts: Vec<&str> = Vec::new();
+    for part in rest.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part == ".." && parts.last().is_some_and(|last| is_plain(last)) {
+            parts.pop();
+        } else {
+            parts.push(part);
+        }
+    }
+    format!("{root}{}", parts.join("/")).into()
 }
 
 /// An absolute path without links or dots, whether or not its end exists.

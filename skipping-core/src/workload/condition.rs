@@ -11,9 +11,6 @@ use crate::sql::chain;
 /// A test with more than this many parts, constants aside, is not one that skips files.
 const MAX_TEST_NODES: usize = 128;
 
-/// How many conditions of one scope are carried over its equalities.
-const MAX_CONSEQUENCES: usize = 256;
-
 const CLOCKS: [&str; 4] = ["current_date", "current_timestamp", "localtimestamp", "sysdate"];
 
 #[derive(Debug, Clone)]
@@ -73,29 +70,23 @@ impl Condition<Expr> {
         self.tests().into_iter().any(|test| matches!(test, Expr::IsNull(_)))
     }
 
-    /// Adds `b.k = 5` where `a.k = b.k` and `a.k = 5`, as engines do.
-    pub(super) fn with_consequences(mut conditions: Vec<Self>) -> Vec<Self> {
-        let (mut consequences, given) = (Vec::new(), || conditions.iter().take(MAX_CONSEQUENCES));
-        let mut classes: Vec<Vec<&[Ident]>> = Vec::new();
-        for (a, b) in given().filter_map(Self::equated) {
-            let has_either = |class: &mut Vec<&[Ident]>| class.iter().any(|own| is_same(own, a) || is_same(own, b));
-            let mut class: Vec<_> = classes.extract_if(.., has_either).flatten().collect();
-            class.retain(|own| !is_same(own, a) && !is_same(own, b));
-            classes.push([class, vec![a, b]].concat());
+    /// The columns that it tests, as it spells them.
+    pub(super) fn names(&self) -> Vec<Vec<Ident>> {
+        let mut names = Vec::new();
+        for test in self.tests() {
+            let _: ControlFlow<()> = visit_expressions(test, |expr| {
+                names.extend(name_of(expr).map(<[Ident]>::to_vec));
+                ControlFlow::Continue(())
+            });
         }
-        let pairs = classes.iter().flat_map(|class| class.iter().flat_map(move |a| class.iter().map(move |b| (a, b))));
-        for (a, b) in pairs.filter(|(a, b)| !is_same(a, b)).take(2 * MAX_CONSEQUENCES) {
-            consequences.extend(given().filter_map(|other| other.renamed(&|name| is_same(name, a).then(|| named(b)))));
-        }
-        conditions.extend(consequences.into_iter().take(MAX_CONSEQUENCES));
-        conditions
+        names
     }
 
     pub(super) fn equality(left: &[Ident], right: &[Ident]) -> Self {
         Self::Test(Expr::BinaryOp { left: named(left).into(), op: BinaryOperator::Eq, right: named(right).into() })
     }
 
-    fn equated(&self) -> Option<(&[Ident], &[Ident])> {
+    pub(super) fn equated(&self) -> Option<(&[Ident], &[Ident])> {
         let Self::Test(Expr::BinaryOp { left, op: BinaryOperator::Eq, right }) = self else { return None };
         name_of(left).zip(name_of(right))
     }
@@ -127,10 +118,6 @@ fn may_be_correlated(query: &Query) -> bool {
         _ => ControlFlow::Continue(()),
     });
     outcome.is_break()
-}
-
-fn is_same(name: &[Ident], other: &[Ident]) -> bool {
-    name.len() == other.len() && name.iter().zip(other).all(|(own, other)| is_named(own, other))
 }
 
 /// The name that an expression is, unless that is the clock's.

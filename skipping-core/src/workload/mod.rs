@@ -5,6 +5,7 @@ mod condition;
 mod export;
 mod pushdown;
 pub(crate) mod record;
+mod scope;
 mod spelling;
 mod statements;
 

@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 use sqlparser::ast::*;
 
 use super::condition::{Condition, is_named, name_of, named};
+use super::scope::Scope;
 use super::spelling::Test;
 
 /// A CTE that is used twice is read twice, so nested ones could multiply without end.
@@ -115,26 +116,44 @@ impl Walk {
         conditions.extend(joins().filter(|(_, sides)| *sides == [true; 2]).flat_map(|(on, _)| conjuncts(on)));
         conditions.extend(from.iter().flat_map(using));
         joins().filter_map(|(on, _)| on_clause(on)).for_each(|on| self.subqueries(on, ctes));
+        let names = from.iter().flat_map(relations_of).filter_map(known_as);
+        let names = names.map(|name| name.value.to_lowercase()).collect();
+        let scope = Scope::new(&names, conditions);
         for item in from {
-            let mut reaching = vec![conditions.clone()];
-            for join in &item.joins {
-                let (on, [filters_left, filters_right]) = sides(&join.join_operator);
-                let mut right = conditions.clone();
-                // Where a side is padded with nulls, a test for null looks for the padding.
-                if !filters_left {
-                    right.retain(|condition| !condition.asks_for_null());
-                    right.extend(conjuncts(on.filter(|_| filters_right)));
-                }
-                for left in reaching.iter_mut().filter(|_| !filters_right) {
-                    left.retain(|condition| !condition.asks_for_null());
-                    left.extend(conjuncts(on.filter(|_| filters_left)));
-                }
-                reaching.push(right);
+            self.joined(item, &scope, ctes);
+        }
+    }
+
+    /// One item of a FROM clause: a relation, and those that are joined to it.
+    fn joined(&mut self, item: &TableWithJoins, scope: &Scope, ctes: &[&Cte]) {
+        let relations: Vec<&TableFactor> = relations_of(item).take(MAX_RELATIONS).collect();
+        // The joins further right that filter their left side alone, each with whether a still later one pads it.
+        let mut later_joins: Vec<(Scope, bool)> = Vec::new();
+        let mut is_padded_later = false;
+        let mut reaching = Vec::new();
+        for (place, relation) in relations.iter().enumerate().rev() {
+            let own_join = place.checked_sub(1).map(|join| sides(&item.joins[join].join_operator));
+            let (on, [filters_left, filters_right]) = own_join.unwrap_or((None, [true, true]));
+            let name = known_as(relation);
+
+            let mut conditions = for_side(scope.conditions_for(name), is_padded_later || !filters_left);
+            if filters_right && !filters_left {
+                let own = scope.of_outer_join(conjuncts(on));
+                conditions.extend(for_side(own.conditions_for(name), is_padded_later));
             }
-            let relations = [&item.relation].into_iter().chain(item.joins.iter().map(|join| &join.relation));
-            for (relation, conditions) in relations.zip(reaching) {
-                self.relation(relation, Condition::with_consequences(conditions), ctes);
+            for (later, is_padded) in &later_joins {
+                conditions.extend(for_side(later.conditions_for(name), *is_padded));
             }
+            reaching.push(conditions);
+
+            if filters_left && !filters_right {
+                let own = scope.of_outer_join(conjuncts(on));
+                later_joins.push((own, is_padded_later));
+            }
+            is_padded_later |= !filters_right;
+        }
+        for (relation, conditions) in relations.into_iter().zip(reaching.into_iter().rev()) {
+            self.relation(relation, conditions, ctes);
         }
     }
 
@@ -186,6 +205,18 @@ impl Walk {
         }
         let _ = node.visit(&mut Outermost(0, |query: &Query| self.query(query, Vec::new(), &[], ctes)));
     }
+}
+
+fn relations_of(item: &TableWithJoins) -> impl Iterator<Item = &TableFactor> {
+    [&item.relation].into_iter().chain(item.joins.iter().map(|join| &join.relation))
+}
+
+/// Where a side is padded with nulls, a test for null looks for the padding, and filters none of the side's own rows.
+fn for_side(mut conditions: Conditions, is_padded: bool) -> Conditions {
+    if is_padded {
+        conditions.retain(|condition| !condition.asks_for_null());
+    }
+    conditions
 }
 
 fn columns_of(alias: &TableAlias) -> Vec<Ident> {

@@ -7,7 +7,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::Statement;
 use super::pushdown::{Read, bare_predicate, reads_of};
-use crate::sql::check_size;
+use crate::sql::{Metered, check_size};
 
 /// Each is tried in turn. The first takes the most syntax, but no backslash escapes.
 const DIALECTS: [&dyn Dialect; 8] = [
@@ -130,13 +130,14 @@ fn in_best_dialect(text: &str, first_line: u64) -> Option<Vec<Statement>> {
 }
 
 /// Without a `;`, a statement or predicate ends with the line after which the parser cannot go on.
-fn in_dialect(dialect: &dyn Dialect, text: &str, first_line: u64) -> Option<Vec<Statement>> {
+fn in_dialect(dialect: &'static dyn Dialect, text: &str, first_line: u64) -> Option<Vec<Statement>> {
     let mut tokens = Tokenizer::new(dialect, text).tokenize_with_location().ok()?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     check_size(&tokens).ok()?;
     let tokens = without_merge_stars(tokens);
     let count = tokens.len();
-    let mut parser = Parser::new(dialect).with_tokens_with_locations(tokens);
+    let metered = Metered::new(dialect);
+    let mut parser = Parser::new(&metered).with_tokens_with_locations(tokens);
     let is_border = |parser: &Parser, place: usize| {
         place >= count || begins_anew(parser.token_at(place - 1), parser.token_at(place))
     };
@@ -152,6 +153,7 @@ fn in_dialect(dialect: &dyn Dialect, text: &str, first_line: u64) -> Option<Vec<
         let start = parser.index();
         let reads = attempts.iter().find_map(|attempt| {
             move_to(&mut parser, start);
+            metered.restart(start);
             attempt(&mut parser).filter(|_| parser.index() > start && is_border(&parser, parser.index()))
         });
         if reads.is_none() {

@@ -37,6 +37,12 @@ fn filters_reach_the_table_that_they_apply_to() {
         ("SELECT * FROM u JOIN t ON u.id = t.a WHERE u.id = 5", &["a = 5"]),
         ("SELECT * FROM t LEFT JOIN u ON t.a = 1", &[""]),
         ("SELECT * FROM u LEFT JOIN t ON t.a = 1 WHERE t.b IS NULL", &["a = 1"]),
+        ("SELECT * FROM u LEFT JOIN t ON u.id = t.a WHERE u.id = 5", &["a = 5"]),
+        (
+            "SELECT * FROM t RIGHT JOIN u ON u.id = t.a AND t.b = 1 WHERE u.id = 5 AND t.user IS NULL",
+            &["b = 1 AND a = 5"],
+        ),
+        ("SELECT * FROM u JOIN v ON u.id = v.id JOIN t ON t.a = v.id WHERE u.id = 5", &["a = 5"]),
         ("SELECT * FROM t FULL JOIN u ON t.a = 1", &[""]),
         (
             "WITH c AS (SELECT a AS x, b + 1 AS y FROM t WHERE kind = 'k') SELECT * FROM c WHERE x = 1 AND c.y = 2 AND b = 3",
@@ -237,4 +243,32 @@ fn an_export_that_could_be_misread_is_refused() {
         let message = workload.unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
     }
+}
+
+/// With an attempt for each way to read each level, these would take longer than any test run.
+#[test]
+fn a_mistake_deep_inside_calls_spoils_only_its_statement() {
+    for (before, after) in [
+        ("replace(", ", 'a', 'b')"),
+        ("CAST(", " AS INT)"),
+        ("TRIM(", ")"),
+        ("NOT (", ")"),
+        ("CASE WHEN ", " THEN 1 END"),
+    ] {
+        let nested = |inner: &str, depth| format!("{}{inner}{}", before.repeat(depth), after.repeat(depth));
+        let workload =
+            Workload::parse(&format!("SELECT {} FROM t\nSELECT * FROM t WHERE a = 1", nested("{{ ? ,", 44))).unwrap();
+        let parsed: Vec<bool> = workload.0.iter().map(|statement| statement.reads.is_some()).collect();
+        assert_eq!(parsed, [false, true], "{before}");
+        assert_eq!(filters(&format!("SELECT {} FROM t WHERE a = 1", nested("b", 20))), ["a = 1"]);
+    }
+}
+
+#[test]
+fn each_of_many_joined_tables_gets_only_its_own_conditions() {
+    let joins: String = (0..500).map(|number| format!(" JOIN d{number} ON t.a = d{number}.id")).collect();
+    let workload = Workload::parse(&format!("SELECT * FROM t {joins} WHERE d499.id = 1")).unwrap();
+    let reads = workload.0[0].reads.as_ref().unwrap();
+    assert!(reads[1..].iter().all(|read| read.condition.tests().len() == 2));
+    assert_eq!(Binder::new(&schema()).restrict(&reads[0].condition).0.unwrap().replace('`', ""), "(a = 1)");
 }

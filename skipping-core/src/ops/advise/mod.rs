@@ -135,8 +135,12 @@ pub(super) fn decide(
     stats.keep_others();
     let by_hand = keys_by_hand(table, workers)?.map(|names| keys::resolve(info, &names)).transpose();
     let held = Held::find(info, by_hand.clone().unwrap_or_default(), &files, options.target_file_size)?;
-    let fresh =
-        Order { keys: Vec::new(), weights: Vec::new(), sizing: keys::sizing(info, &files, options.target_file_size)? };
+    let fresh = Order {
+        keys: Vec::new(),
+        sorts: false,
+        weights: Vec::new(),
+        sizing: keys::sizing(info, &files, options.target_file_size)?,
+    };
 
     let columns: Vec<ColumnId> =
         held.iter().flat_map(|held| &held.order.keys).chain(&demand.columns).copied().collect();

@@ -17,7 +17,9 @@ const SAMPLE_PER_PIECE: usize = 256;
 
 impl Clusterer<'_> {
     pub(super) fn ordering_bytes(&self) -> usize {
-        ORDERING_BYTES * (self.order.keys.len() + 1)
+        // A sort key is held twice: for each batch, and joined.
+        let copies = if self.order.sorts { 2 } else { 1 };
+        ORDERING_BYTES * (copies * self.order.key_columns(self.table).len() + 1)
     }
 
     /// A cell may outgrow this by half before it is divided.

@@ -7,9 +7,10 @@ use arrow::array::{ArrayRef, RecordBatch};
 use zorder::{Cells, Sample, Shape, SplitTree};
 
 use super::fit::UNLIMITED;
+use super::sort_key::sort_key;
 use super::{Destination, Fitting, Order, Scatter, Step};
-use crate::backend::{NewFile, Partition};
-use crate::parquet_io::{Cube, Output, ROW_GROUP_ROWS, Sizing, batch_bytes};
+use crate::backend::Partition;
+use crate::parquet_io::{Cube, Output, ROW_GROUP_ROWS, Sizing, Written, batch_bytes};
 use crate::workers::{Sink, Workers};
 use crate::{Result, TableInfo};
 
@@ -44,10 +45,11 @@ impl Share {
 }
 
 /// Every row in its cell.
-pub(super) struct Routed {
+pub(super) struct Routed<T> {
     pub(super) tree: SplitTree,
     pub(super) cells: Cells,
-    pub(super) rows: u64,
+    /// What the last routing gave.
+    pub(super) read: T,
 }
 
 pub(crate) struct Clusterer<'a> {
@@ -60,7 +62,10 @@ pub(crate) struct Clusterer<'a> {
 
 impl Clusterer<'_> {
     pub(super) fn keys_of(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.order.keys.iter().map(|&key| self.table.schema[key].values_in(batch)).collect()
+        match self.order.sort_order(self.table) {
+            Some(sort_order) => Ok(vec![sort_key(&self.table.schema, sort_order, batch)?]),
+            None => self.order.keys.iter().map(|&key| self.table.schema[key].values_in(batch)).collect(),
+        }
     }
 
     /// The share of rows to sample. Without a row count, a sample starts with every row and thins itself.
@@ -90,24 +95,26 @@ impl Clusterer<'_> {
         Ok((shape, rows * row_memory as u64))
     }
 
-    /// Runs `route`, which gives the rows read and is told whether it has run before, until the files fit.
-    pub(super) fn route_to_fit(
+    /// Runs `route`, which is told whether it has run before, until the files fit.
+    pub(super) fn route_to_fit<T: Default>(
         &self,
         guess: SplitTree,
         memory: u64,
-        route: impl Fn(&Destination, bool) -> Result<u64>,
-    ) -> Result<Routed> {
-        let (mut fitting, mut cells, mut rows) = (Fitting::new(guess, self.order.sizing), self.cells(memory), 0);
+        route: impl Fn(&Destination, bool) -> Result<T>,
+    ) -> Result<Routed<T>> {
+        let mut fitting = Fitting::new(guess, self.order.sizing);
+        let mut cells = self.cells(memory);
+        let mut read = None;
         loop {
             match fitting.next_step() {
                 Step::Route => {
                     cells = self.cells(memory);
                     let to = Destination::new(&fitting.tree, &cells);
-                    rows = route(&to, rows > 0)?;
+                    read = Some(route(&to, read.is_some())?);
                     fitting.routed(to.into_loads());
                 }
                 Step::Measure(chosen) => fitting.measured(self.measure(&fitting.tree, &cells, chosen)?),
-                Step::Write => return Ok(Routed { tree: fitting.tree, cells, rows }),
+                Step::Write => return Ok(Routed { tree: fitting.tree, cells, read: read.unwrap_or_default() }),
             }
         }
     }
@@ -167,14 +174,18 @@ impl Clusterer<'_> {
         numbers: Range<usize>,
         partition: &Partition,
         cube: Cube,
-    ) -> Result<Vec<NewFile>> {
+    ) -> Result<Written> {
         // With fewer files than threads, the spare ones arrange a file's next cells while it is encoded.
         let lanes_per_file = self.share.lanes / numbers.len().max(1);
         let files = self.workers.map(self.share.lanes, numbers, |number| {
             // The tree has decided the file's size; only the hard limit can still end it early.
             let (sizing, mut own_cells) =
                 (Sizing { target_bytes: u64::MAX, ..self.order.sizing }, tree.files()[number].clone());
-            let mut writer = self.output.writer(partition, sizing).in_cube(cube, number);
+            let writer = self.output.writer(partition, sizing);
+            let mut writer = match self.order.sort_order(self.table) {
+                Some(sort_order) => writer.in_sort_order(sort_order.id),
+                None => writer.in_cube(cube, number),
+            };
             let arrange = |cell, sink: Sink| self.arrange(tree, cells, cell, sink).map(|()| drop(cells.drain(cell)));
             let mut write =
                 |batch: RecordBatch| if batch.num_rows() == 0 { writer.end_row_group() } else { writer.write(batch) };
@@ -187,7 +198,7 @@ impl Clusterer<'_> {
             }
             writer.finish()
         })?;
-        Ok(files.into_iter().flatten().collect())
+        Ok(files.into_iter().collect())
     }
 
     /// Clusters the rows that wait in one cell of `waiting`, unless they are too few for two files.
@@ -196,7 +207,7 @@ impl Clusterer<'_> {
         waiting: &Cells,
         cell: usize,
         partition: &Partition,
-    ) -> Result<Option<Vec<NewFile>>> {
+    ) -> Result<Option<Written>> {
         let (rows, mut trial, mut trial_bytes) = (waiting.rows(cell) as u64, Vec::new(), 0);
         for batch in waiting.peek(cell) {
             trial_bytes += batch.as_ref().map_or(0, batch_bytes);
@@ -211,7 +222,7 @@ impl Clusterer<'_> {
             return Ok(None);
         }
         let sample = self.sampled(self.empty_sample(self.sample_rate(Some(rows), files)), waiting, cell)?;
-        let route = |to: &Destination, _| self.route(to, 0, |sink| self.each_batch(waiting, cell, sink)).map(|()| rows);
+        let route = |to: &Destination, _| self.route(to, 0, |sink| self.each_batch(waiting, cell, sink));
         // The waiting rows already have the memory for cells.
         let Routed { tree, cells, .. } = self.route_to_fit(SplitTree::build(sample, shape)?, u64::MAX, route)?;
         drop(waiting.drain(cell));

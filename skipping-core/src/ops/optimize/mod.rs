@@ -11,6 +11,7 @@ mod order;
 mod plan;
 mod rewrite;
 mod scatter;
+mod sort_key;
 mod source;
 
 use std::collections::{BTreeSet, HashSet};
@@ -18,10 +19,12 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::commit::{MAX_ROUNDS, commit, commit_files, kept_changing, require_writable, still_live};
+use super::commit::{MAX_ROUNDS, commit, commit_files, kept_changing, require_supported, require_writable, still_live};
 use super::listing::{bytes_of, each_file, total_rows};
+use super::lost_values::require_no_lost_values;
 use super::spread::Driver;
-use crate::backend::{Backend, Change, FileRequest, NewFile, Operation, Partition, Rewrite};
+use crate::backend::{Backend, Change, EqualityDeletes, FileRequest, NewFile, Operation, Partition, Rewrite};
+use crate::parquet_io::AbsentColumns;
 use crate::properties::ZORDER_BY;
 use crate::workers::Workers;
 use crate::{ColumnId, DataFile, Result};
@@ -124,7 +127,7 @@ pub(crate) fn optimize(table: &dyn Backend, workers: &Workers, options: &Optimiz
     let mut replanned = None;
     for round in 0..MAX_ROUNDS {
         let current = replanned.as_deref().unwrap_or(table);
-        current.check(Operation::Optimize)?;
+        require_supported(current, Operation::Optimize)?;
         let in_scope = |file: &DataFile| {
             retry.partitions.as_ref().is_none_or(|lost| lost.contains(&file.partition))
                 && !retry.own_files.contains(&file.location)
@@ -166,17 +169,24 @@ fn run(
     }
     require_writable(table, workers, Operation::Optimize)?;
     let also_measured = if options.automatic { unselected_with_bounds(table, workers)? } else { Vec::new() };
-    let mut rewriter = Rewriter::new(table, workers, &plan.order)?;
+    let absent = AbsentColumns::default();
+    let mut rewriter = Rewriter::new(table, workers, &plan.order)?.noting(&absent);
     rewriter.output.also_measure(&also_measured);
     // Clustering handles each row twice: to route it and to write it.
-    let (step, passes) = if plan.order.keys.is_empty() { ("Compacting", 1) } else { ("Clustering", 2) };
+    let (step, passes) = match &plan.order {
+        order if order.keeps_row_order() => ("Compacting", 1),
+        order if order.sorts => ("Sorting", 2),
+        _ => ("Clustering", 2),
+    };
     workers.begin(step, total_rows(plan.groups.iter().flat_map(|group| &group.files)).map(|rows| rows * passes));
     let (mut remaining, mut interval) = (plan.groups.as_slice(), options.commit_interval);
     while !remaining.is_empty() {
-        let outputs = match Driver::new(table, workers) {
+        let outputs = match Driver::new(table, workers, &absent) {
             Some(driver) => driver.also_measuring(&also_measured).rewrite_some(&rewriter, remaining)?,
             None => rewriter.rewrite_some(remaining, interval)?,
         };
+        rewriter.output.adopt(outputs.iter().flatten());
+        require_no_lost_values(table, workers, &absent)?;
         let finished: Vec<_> = remaining.iter().zip(outputs).collect();
         remaining = &remaining[finished.len()..];
 
@@ -191,7 +201,7 @@ fn run(
         for ((group, added), is_valid) in finished.iter().zip(valid) {
             if is_valid {
                 report.add(&group.files, added.len() as u64, added.iter().map(|file| file.bytes).sum());
-                own_files.extend(added.iter().map(|file| table.info().storage.child(&file.relative_path)));
+                own_files.extend(added.iter().map(|file| file.location.clone()));
             } else {
                 lost.insert(group.partition.clone());
             }
@@ -259,11 +269,19 @@ fn commit_groups(
 /// New equality deletes are harmless, since they apply to the rewritten rows as well. New position
 /// deletes would be lost with the file that they point into.
 fn has_same_rows(read: &DataFile, now: &DataFile) -> bool {
-    let still_apply: HashSet<&String> = now.deletes.equality.iter().map(|delete| &delete.location).collect();
+    let still_applies = |applied: &EqualityDeletes| now.deletes.equality.iter().any(|now| extends(now, applied));
     read.deletes.positions == now.deletes.positions
         && read.lineage == now.lineage
         && read.added == now.added
-        && read.deletes.equality.iter().all(|delete| still_apply.contains(&delete.location))
+        && read.deletes.equality.iter().all(still_applies)
+}
+
+/// Whether `now` is `before` with only newer files in front. Files are in order of age, so one that has gone, as in
+/// a rollback, changes an end or the distance between the ends.
+fn extends(now: &EqualityDeletes, before: &EqualityDeletes) -> bool {
+    let Some(newer) = now.count.checked_sub(before.count) else { return false };
+    let older = &now.files()[newer..];
+    older.first() == before.files().first() && older.last() == before.files().last()
 }
 
 impl OptimizeReport {

@@ -1,9 +1,11 @@
 //! What rewritten files are to be like: their keys and their size.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::OptimizeOptions;
-use crate::backend::Backend;
+use crate::backend::{Backend, SortOrder};
 use crate::parquet_io::Sizing;
 use crate::properties::ZORDER_BY;
 use crate::properties::tuning::{RELEASED_VERSION, suitable_file_size};
@@ -14,13 +16,35 @@ use crate::{ColumnId, Error, Result, TableInfo};
 pub(crate) struct Order {
     /// None for compaction.
     pub(crate) keys: Vec<ColumnId>,
+    /// Whether compaction sorts the rows, as the table's sort order says.
+    pub(crate) sorts: bool,
     pub(crate) weights: Vec<u32>,
     pub(crate) sizing: Sizing,
 }
 
 impl Order {
     pub(super) fn new(table: &TableInfo, options: &OptimizeOptions) -> Result<Self> {
-        Self::of_keys(table, keys(table, &options.zorder_by)?, options.target_file_size, options.max_rows_per_file)
+        let keys = keys(table, &options.zorder_by)?;
+        let sorts = keys.is_empty() && table.sort_order.clone().transpose()?.is_some();
+        Ok(Self { sorts, ..Self::of_keys(table, keys, options.target_file_size, options.max_rows_per_file)? })
+    }
+
+    /// Whether rows are only copied from file to file, in the order that they have.
+    pub(crate) fn keeps_row_order(&self) -> bool {
+        self.keys.is_empty() && !self.sorts
+    }
+
+    /// The table's sort order, if the rows are to follow it.
+    pub(crate) fn sort_order<'a>(&self, table: &'a TableInfo) -> Option<&'a SortOrder> {
+        table.sort_order.as_ref()?.as_ref().ok().filter(|_| self.sorts)
+    }
+
+    /// The columns that decide where a row goes.
+    pub(crate) fn key_columns(&self, table: &TableInfo) -> BTreeSet<ColumnId> {
+        match self.sort_order(table) {
+            Some(sort_order) => sort_order.fields.iter().map(|field| field.source).collect(),
+            None => self.keys.iter().copied().collect(),
+        }
     }
 
     /// The table's own keys come with its weights and file size.
@@ -35,6 +59,7 @@ impl Order {
             weights: if are_own { table.own_weights() } else { vec![1; keys.len()] },
             sizing: Sizing::new(table, target_bytes.or(table.own_file_size().filter(|_| are_own)), max_rows)?,
             keys,
+            sorts: false,
         })
     }
 

@@ -1,6 +1,6 @@
-//! Rewriting groups of files. Rows in are checked against rows out before anything is committed.
+//! Rewriting groups of files. The rows read are checked against the rows written before anything is committed.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -9,10 +9,9 @@ use arrow::datatypes::SchemaRef;
 use super::scatter::narrowed;
 use super::{Clusterer, Group, Order, Share, Source};
 use crate::backend::{Backend, NewFile};
-use crate::ops::commit::require_all_rows;
-use crate::parquet_io::{Output, Part, Reader, Request};
+use crate::parquet_io::{AbsentColumns, Checksum, Output, Part, Reader, Request, Written};
 use crate::schema::arrow_schema;
-use crate::workers::{Sink, Workers};
+use crate::workers::{Sink, Workers, lock};
 use crate::{Field, Result, TableInfo};
 
 /// A cautious guess at how much larger rows are in memory than in a file.
@@ -25,7 +24,7 @@ pub(crate) struct Rewriter<'a> {
     pub(super) reader: Reader<'a>,
     pub(crate) output: Output<'a>,
     /// The table's fields, and then its lineage fields.
-    fields: Vec<Field>,
+    pub(crate) fields: Vec<Field>,
 }
 
 impl<'a> Rewriter<'a> {
@@ -34,6 +33,11 @@ impl<'a> Rewriter<'a> {
         let hidden = table.lineage.as_ref().map_or(&[][..], |fields| fields);
         let (reader, output) = (Reader::new(backend, workers), Output::new(table, workers, hidden)?);
         Ok(Self { table, workers, order, reader, output, fields: [table.schema.fields(), hidden].concat() })
+    }
+
+    /// A rewriter whose files will be committed: see [`Reader::noting`].
+    pub(crate) fn noting(self, absent: &'a AbsentColumns) -> Self {
+        Self { reader: self.reader.noting(absent), ..self }
     }
 
     pub(crate) fn clusterer(&self, share: Share) -> Clusterer<'_> {
@@ -48,6 +52,18 @@ impl<'a> Rewriter<'a> {
     /// A request for whole live rows.
     pub(super) fn whole_rows(&self) -> Request<'_> {
         Request { fields: &self.fields, with_lineage: self.table.lineage.is_some(), ..Request::default() }
+    }
+
+    /// Gives a part's whole live rows to `sink`, and returns their checksum.
+    pub(super) fn read(&self, part: &Part, sink: Sink) -> Result<Checksum> {
+        let mut checksum = Checksum::default();
+        let promised_rows = self.reader.read(part, self.whole_rows(), &mut |batch| {
+            checksum.update(&batch);
+            sink(batch)
+        })?;
+        // The count is the footer's, less the deletes, so that it does not rest on the decoding.
+        checksum.rows = promised_rows;
+        Ok(checksum)
     }
 
     /// Rewrites groups from the front for about `duration`, and at least one. Small groups get a
@@ -74,27 +90,28 @@ impl<'a> Rewriter<'a> {
     }
 
     pub(crate) fn rewrite(&self, group: &Group, share: Share) -> Result<Vec<NewFile>> {
-        let (rows_in, files) = if self.order.keys.is_empty() {
+        let (read, written) = if self.order.keeps_row_order() {
             self.compact(group, share)?
         } else {
             Source::new(self, &group.files, share).cluster(&group.partition)?
         };
-        require_all_rows(rows_in, &files).map(|()| files)
+        written.verified(&read, &self.fields)
     }
 
-    fn compact(&self, group: &Group, share: Share) -> Result<(u64, Vec<NewFile>)> {
-        let rows_in = AtomicU64::new(0);
+    fn compact(&self, group: &Group, share: Share) -> Result<(Checksum, Written)> {
+        let all_read = Mutex::new(Checksum::default());
         let read = |part: Part, sink: Sink| {
-            rows_in.fetch_add(self.reader.read(&part, self.whole_rows(), sink)?, Ordering::Relaxed);
+            let checksum = self.read(&part, sink)?;
+            lock(&all_read).add(&checksum);
             Ok(())
         };
-        let files = self.workers.in_order(share.lanes, Part::of(&group.files), read, |batches| {
+        let written = self.workers.in_order(share.lanes, Part::of(&group.files), read, |batches| {
             let mut writer = self.output.writer(&group.partition, self.order.sizing);
             for batch in batches {
                 writer.write(batch?)?;
             }
             writer.finish()
         })?;
-        Ok((rows_in.into_inner(), files))
+        Ok((lock(&all_read).clone(), written))
     }
 }

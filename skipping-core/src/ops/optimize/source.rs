@@ -10,9 +10,9 @@ use super::cluster::Routed;
 use super::fit::probes;
 use super::plan::expected_files;
 use super::{Clusterer, Destination, Rewriter, Share};
-use crate::backend::{NewFile, Partition};
+use crate::backend::Partition;
 use crate::ops::listing::{bytes_of, total_rows};
-use crate::parquet_io::{Cube, Part, Request};
+use crate::parquet_io::{Checksum, Cube, Part, Request, Written};
 use crate::{DataFile, Error, ErrorKind, Result};
 
 /// The parts whose first rows are encoded to learn a row's size.
@@ -73,11 +73,11 @@ impl<'a> Source<'a> {
         Self { first_part: slice.first_part, parts: slice.parts.clone(), ..Self::new(rewriter, &slice.files, share) }
     }
 
-    /// Gives the rows read and the files written.
-    pub(super) fn cluster(&self, partition: &Partition) -> Result<(u64, Vec<NewFile>)> {
-        let Some(Routed { tree, cells, rows }) = self.routed()? else { return Ok((0, Vec::new())) };
+    /// Gives the checksum of the rows read, and the files written.
+    pub(super) fn cluster(&self, partition: &Partition) -> Result<(Checksum, Written)> {
+        let Some(Routed { tree, cells, read }) = self.routed()? else { return Ok(Default::default()) };
         let cube = Cube::new(self.rewriter.order.layout(self.rewriter.table));
-        Ok((rows, self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?))
+        Ok((read, self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?))
     }
 
     /// The bytes that a row would take once clustered, which its new neighbours decide. About `bytes` are
@@ -93,7 +93,7 @@ impl<'a> Source<'a> {
     }
 
     /// `None` without live rows.
-    fn routed(&self) -> Result<Option<Routed>> {
+    fn routed(&self) -> Result<Option<Routed<Checksum>>> {
         let (sample, rows) = self.sample(self.sample_rate() * self.stride as f64)?;
         if rows == 0 {
             return Ok(None);
@@ -116,8 +116,7 @@ impl<'a> Source<'a> {
     /// Reads the key columns alone. Gives the sample and the number of live rows.
     pub(crate) fn sample(&self, rate: f64) -> Result<(Sample, u64)> {
         let Rewriter { table, workers, order, reader, .. } = self.rewriter;
-        let (sample, fields) =
-            (self.clusterer.empty_sample(rate), table.schema.project(&order.keys.iter().copied().collect()));
+        let (sample, fields) = (self.clusterer.empty_sample(rate), table.schema.project(&order.key_columns(table)));
         let rows = workers.map(self.clusterer.share.lanes, self.parts(), |(part, mut position)| {
             reader.read(&part, Request { fields: &fields, ..Request::default() }, &mut |batch| {
                 sample.offer(&self.clusterer.keys_of(&batch)?, position)?;
@@ -160,18 +159,18 @@ impl<'a> Source<'a> {
         Ok(trial)
     }
 
-    /// Gives the rows read. A repeat is no progress.
-    pub(crate) fn route(&self, to: &Destination, is_repeat: bool) -> Result<u64> {
-        let Rewriter { workers, reader, .. } = self.rewriter;
-        let rows = workers.map(self.clusterer.share.lanes, self.parts(), |(part, position)| {
+    /// Gives the checksum of the rows read. A repeat is no progress.
+    pub(crate) fn route(&self, to: &Destination, is_repeat: bool) -> Result<Checksum> {
+        let workers = self.rewriter.workers;
+        let checksums = workers.map(self.clusterer.share.lanes, self.parts(), |(part, position)| {
             self.clusterer.route(to, position, |sink| {
-                reader.read(&part, self.rewriter.whole_rows(), &mut |batch| {
+                self.rewriter.read(&part, &mut |batch| {
                     workers.advance(if is_repeat { 0 } else { batch.num_rows() });
                     sink(batch)
                 })
             })
         })?;
-        Ok(rows.iter().sum())
+        Ok(checksums.into_iter().collect())
     }
 }
 

@@ -11,10 +11,11 @@ use uuid::Uuid;
 use super::Executor;
 use super::large::Large;
 use super::staging::Staging;
-use super::task::{Address, Done, EqualityDeletes, Reply, Task, Work, decode, encode};
+use super::task::{Address, Done, Reply, SharedDeletes, Task, Work, decode, encode};
 use crate::backend::{Backend, Deletes, NewFile};
 use crate::ops::listing::bytes_of;
 use crate::ops::optimize::{Group, Rewriter, Share, Slice, Source};
+use crate::parquet_io::AbsentColumns;
 use crate::workers::Workers;
 use crate::{ColumnId, DataFile, Detail, Error, FileStats, Result, Settings, TableInfo};
 
@@ -35,17 +36,20 @@ pub(crate) struct Driver<'a> {
     executor: &'a dyn Executor,
     pub(super) staging: Staging<'a>,
     also_measured: &'a [ColumnId],
+    /// Gets what the tasks find their files to lack.
+    absent: &'a AbsentColumns,
 }
 
 impl<'a> Driver<'a> {
     /// A driver for one wave, if the settings have an executor.
-    pub(crate) fn new(table: &'a dyn Backend, workers: &'a Workers) -> Option<Self> {
+    pub(crate) fn new(table: &'a dyn Backend, workers: &'a Workers, absent: &'a AbsentColumns) -> Option<Self> {
         Some(Self {
             table,
             workers,
             executor: workers.settings.executor.as_deref()?,
             staging: Staging::new(table.info(), workers),
             also_measured: &[],
+            absent,
         })
     }
 
@@ -99,7 +103,7 @@ impl<'a> Driver<'a> {
         for (place, group) in wave.iter().enumerate() {
             let part_of =
                 |files: &[DataFile]| (place, Group { partition: group.partition.clone(), files: files.to_vec() });
-            if order.keys.is_empty() {
+            if order.keeps_row_order() {
                 // Each task ends in a file that is not full, so it gets several files' worth.
                 let bytes = task_bytes.max(order.sizing.target_bytes.saturating_mul(4));
                 small.extend(runs(&group.files, |file| file.bytes, bytes).map(part_of));
@@ -122,7 +126,7 @@ impl<'a> Driver<'a> {
         let mut results = self.map(whole.chain(samples))?.into_iter();
         let mut written = vec![Vec::new(); wave.len()];
         for (bundle, done) in bundles.iter().zip(results.by_ref()) {
-            let Done::Written(files) = done else { return Err(misfit()) };
+            let Done::Rewritten(files) = done else { return Err(misfit()) };
             bundle.iter().zip(files).for_each(|((place, _), files)| written[*place].extend(files));
         }
         for (place, files) in self.cluster(rewriter, &large, results)? {
@@ -135,7 +139,7 @@ impl<'a> Driver<'a> {
     fn require_stored(&self, written: &[Vec<NewFile>]) -> Result<()> {
         let storage = &self.table.info().storage;
         let check = async |file: &NewFile| {
-            let found = storage.store().head(&storage.path(&storage.child(&file.relative_path))?).await;
+            let found = storage.store().head(&storage.path(&file.location)?).await;
             found
                 .map(drop)
                 .map_err(|error| Error::from(error).context("the driver does not find a file that an executor wrote"))
@@ -147,7 +151,12 @@ impl<'a> Driver<'a> {
     /// Gives exactly one result for each piece of work, in order.
     pub(super) fn map(&self, works: impl Iterator<Item = Work>) -> Result<Vec<Done>> {
         let TableInfo { format, id, storage, .. } = self.table.info();
-        let table = Address { format: format.name.into(), id: id.clone(), root: storage.root().into() };
+        let table = Address {
+            format: format.name.into(),
+            id: id.clone(),
+            root: storage.root().into(),
+            encryption: storage.encryption().map(str::to_owned),
+        };
         let memory_limit =
             (self.workers.settings.memory_limit / self.workers.threads() as u64).max(Settings::MIN_MEMORY);
         let task = |mut work: Work| {
@@ -160,7 +169,7 @@ impl<'a> Driver<'a> {
                     memory_limit,
                     staging: self.staging.folder.clone(),
                     also_measured: self.also_measured.to_vec(),
-                    equality_deletes: EqualityDeletes::take(work.files()),
+                    equality_deletes: SharedDeletes::take(work.files()),
                     work,
                 })?,
             ))
@@ -173,7 +182,11 @@ impl<'a> Driver<'a> {
         replies.sort_by_key(|(_, reply)| reply.is_ok());
         let mut replies: HashMap<_, _> = replies.into_iter().collect();
         let take = |id| match replies.remove(id) {
-            Some(reply) => reply.map_err(|(kind, message)| Error::new(kind, message)),
+            Some(Ok((done, absent))) => {
+                self.absent.extend(absent);
+                Ok(done)
+            }
+            Some(Err((kind, message))) => Err(Error::new(kind, message)),
             None => Err(Error::invalid("the executor gave no result for one of its tasks; have it return them all")),
         };
         ids.iter().map(take).collect()

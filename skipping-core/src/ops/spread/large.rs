@@ -10,9 +10,8 @@ use super::staging::{Piece, StagedCells};
 use super::task::{Done, Tree, Work};
 use crate::Result;
 use crate::backend::NewFile;
-use crate::ops::commit::require_all_rows;
 use crate::ops::optimize::{Fitting, Group, Load, Rewriter, Share, Slice, Source, Step};
-use crate::parquet_io::Cube;
+use crate::parquet_io::{Checksum, Cube, Written};
 
 /// A probing task has at least this many cells, where there are that many.
 const CELLS_PER_PROBE: usize = 4;
@@ -31,7 +30,8 @@ struct Laid<'a> {
     fitting: Fitting,
     /// What each routing task staged under the present tree.
     staged: Vec<StagedCells>,
-    rows: u64,
+    /// The rows that those tasks read.
+    read: Checksum,
 }
 
 impl Laid<'_> {
@@ -64,22 +64,23 @@ impl Laid<'_> {
     }
 
     fn take_results(&mut self, results: impl Iterator<Item = Done>) -> Result<()> {
-        let (mut all_loads, mut all_rows) = (Vec::new(), 0);
+        let mut all_loads = Vec::new();
+        let mut all_read = Checksum::default();
         for done in results {
             match done {
                 Done::Probed(cell_bytes) => self.fitting.measured(cell_bytes),
-                Done::Routed { cells, loads, rows } => {
+                Done::Routed { cells, loads, read } => {
                     self.staged.push(cells);
                     all_loads.resize(loads.len(), Load::default());
                     all_loads.iter_mut().zip(loads).for_each(|(all, own)| all.add(own));
-                    all_rows += rows;
+                    all_read.add(&read);
                 }
                 _ => return Err(misfit()),
             }
         }
         if !all_loads.is_empty() {
             self.fitting.routed(all_loads);
-            self.rows = all_rows;
+            self.read = all_read;
         }
         Ok(())
     }
@@ -120,12 +121,12 @@ impl Driver<'_> {
         let layout = rewriter.order.layout(self.table.info());
         let finished = self.map_each(groups.iter().map(|own| own.finishing_works(Cube::new(layout))).collect())?;
         let files_of = |(own, results): (&Laid, Vec<Done>)| {
-            let mut all_files = Vec::new();
+            let mut all_written = Vec::new();
             for done in results {
-                let Done::Written(files) = done else { return Err(misfit()) };
-                all_files.extend(files.concat());
+                let Done::Finished(written) = done else { return Err(misfit()) };
+                all_written.push(written);
             }
-            require_all_rows(own.rows, &all_files).map(|()| (own.large.place, all_files))
+            Ok((own.large.place, Written::from_iter(all_written).verified(&own.read, &rewriter.fields)?))
         };
         groups.iter().zip(finished).map(files_of).collect()
     }
@@ -166,6 +167,6 @@ impl Driver<'_> {
             size: (0, 0),
         };
         let fitting = Fitting::new(tree.build(&sample)?, rewriter.order.sizing);
-        Ok(Some(Laid { large, first_tree: tree, fitting, staged: Vec::new(), rows: 0 }))
+        Ok(Some(Laid { large, first_tree: tree, fitting, staged: Vec::new(), read: Checksum::default() }))
     }
 }

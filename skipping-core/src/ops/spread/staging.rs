@@ -105,7 +105,7 @@ impl<'a> Staging<'a> {
     /// Stores the first `count` cells as one file.
     pub(super) fn store_cells(&self, cells: &Cells, count: usize) -> Result<StagedCells> {
         let (uploads, file) = (Uploads::new(self.storage, self.workers), Uuid::new_v4().as_u128());
-        let mut upload = uploads.begin(&format!("{}/{}", self.folder, rows_name(file)))?;
+        let mut upload = uploads.begin(self.location(&rows_name(file)))?;
         let (mut ends, mut start, mut end) = (Vec::new(), 0, 0);
         for cell in 0..count {
             for chunk in cells.export(cell) {
@@ -143,9 +143,9 @@ impl<'a> Staging<'a> {
 
     /// Leaves a receipt for stored files, by which the driver removes them if it does not take them.
     pub(super) fn hand_over(&self, files: &[NewFile]) -> Result<()> {
-        let paths = || files.iter().map(|file| file.relative_path.as_str());
-        let receipt = self.write(RECEIPT, paths().collect::<Vec<_>>().join("\n").into());
-        let own = paths().map(|path| self.storage.child(path)).chain(receipt.iter().map(|name| self.location(name)));
+        let locations: Vec<String> = files.iter().map(|file| file.location.clone()).collect();
+        let receipt = self.write(RECEIPT, locations.join("\n").into());
+        let own = locations.into_iter().chain(receipt.iter().map(|name| self.location(name)));
         self.unless_too_late(receipt.clone().map(drop), own.collect())
     }
 
@@ -162,7 +162,7 @@ impl<'a> Staging<'a> {
 
     /// Removes the folder, and every file in its receipts but those that are `taken`. None of them is committed yet.
     pub(super) fn clear<'f>(&self, taken: impl Iterator<Item = &'f NewFile>) {
-        let taken: HashSet<&str> = taken.map(|file| file.relative_path.as_str()).collect();
+        let taken: HashSet<&str> = taken.map(|file| file.location.as_str()).collect();
         let (names, receipts) = self.workers.wait(async {
             self.storage.discard([self.location(PIN)]).await;
             let names = self.storage.list(&self.storage.child(&self.folder)).await.unwrap_or_default();
@@ -174,7 +174,7 @@ impl<'a> Staging<'a> {
             (names, receipts)
         });
         let spare = receipts.iter().flatten().flat_map(|receipt| receipt.lines()).filter(|path| !taken.contains(path));
-        self.discard(spare.map(|path| self.storage.child(path)).chain(names.iter().map(|name| self.location(name))));
+        self.discard(spare.map(str::to_owned).chain(names.iter().map(|name| self.location(name))));
     }
 
     fn discard(&self, locations: impl IntoIterator<Item = String>) {

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use zorder::{Shape, SplitTree};
 
 use super::staging::{Piece, StagedCells, Staging, read_pin};
-use crate::backend::{Backend, EqualityDelete, NewFile, Partition};
+use crate::backend::{Backend, EqualityDeletes, EqualitySeries, NewFile, Partition};
 use crate::ops::analyze::measure;
 use crate::ops::optimize::{Correction, Destination, Group, Load, Order, Rewriter, Share, Slice, Source};
-use crate::parquet_io::{Cube, Reader};
+use crate::parquet_io::{AbsentByFile, AbsentColumns, Checksum, Cube, Reader, Written};
 use crate::workers::Workers;
 use crate::{ColumnId, DataFile, Detail, Error, ErrorKind, FileStats, Result, Settings, Storage};
 
@@ -30,14 +30,15 @@ pub struct Task {
     /// Columns that new files get statistics for, besides the selected ones.
     pub(super) also_measured: Vec<ColumnId>,
     pub(super) work: Work,
-    pub(super) equality_deletes: EqualityDeletes,
+    pub(super) equality_deletes: SharedDeletes,
 }
 
-/// Those of a task's files. One may apply to thousands of them, and is sent once.
+/// The equality deletes of a task's files. A series may apply to thousands of them, and is sent once.
 #[derive(Serialize, Deserialize)]
-pub(super) struct EqualityDeletes {
-    distinct: Vec<Arc<EqualityDelete>>,
-    of_each_file: Vec<Vec<u32>>,
+pub(super) struct SharedDeletes {
+    series: Vec<Arc<EqualitySeries>>,
+    /// The place of each of a file's series, and how many of its files apply.
+    of_each_file: Vec<Vec<(usize, usize)>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,6 +46,8 @@ pub(super) struct Address {
     pub(super) format: String,
     pub(super) id: Option<String>,
     pub(super) root: String,
+    /// As [`Storage::encryption`] gives it on the driver.
+    pub(super) encryption: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,8 +95,10 @@ pub(super) struct Tree {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Done {
     Measured(Vec<(u64, FileStats)>),
-    /// The files of each group.
-    Written(Vec<Vec<NewFile>>),
+    /// The files of each group, checked against its rows.
+    Rewritten(Vec<Vec<NewFile>>),
+    /// Some files of a group. Only the driver has all that it takes to check them.
+    Finished(Written),
     Sampled {
         sample: Vec<u8>,
         rows: u64,
@@ -101,13 +106,13 @@ pub(super) enum Done {
     Routed {
         cells: StagedCells,
         loads: Vec<Load>,
-        rows: u64,
+        read: Checksum,
     },
     /// The bytes of each chosen cell.
     Probed(Vec<(usize, u64)>),
 }
 
-pub(super) type Reply = (u128, Result<Done, (ErrorKind, String)>);
+pub(super) type Reply = (u128, Result<(Done, AbsentByFile), (ErrorKind, String)>);
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(&(RELEASE, value)).map_err(Error::internal)
@@ -148,6 +153,12 @@ impl Task {
         let Self { id, table, memory_limit, staging, also_measured, mut work, equality_deletes } = self;
         equality_deletes.restore(work.files());
         let done = async {
+            if let Some(wanted) = table.encryption.as_deref().filter(|&wanted| store.encryption() != Some(wanted)) {
+                return Err(Error::unsupported(format!(
+                    "the table's files are to be encrypted ({wanted}), which an executor's store does not do; give the \
+                     executors AWS_SERVER_SIDE_ENCRYPTION and its key"
+                )));
+            }
             let storage = store.at(&table.root)?;
             let pin = read_pin(&storage, &staging).await?;
             let backend = open(storage, pin).await?.filter(|found| found.info().id == table.id);
@@ -157,7 +168,10 @@ impl Task {
                 backend.info().clone(),
             );
             Workers::run(&settings, &info, move |workers| {
-                work.run(&*backend, workers, &Staging::at(backend.info(), workers, staging), &also_measured)
+                let staging = Staging::at(backend.info(), workers, staging);
+                let absent = AbsentColumns::default();
+                let done = work.run(&*backend, workers, &staging, &also_measured, &absent)?;
+                Ok((done, absent.take()))
             })
             .await
         };
@@ -169,22 +183,25 @@ impl Task {
     }
 }
 
-impl EqualityDeletes {
+impl SharedDeletes {
     pub(super) fn take(files: Vec<&mut DataFile>) -> Self {
-        let (mut distinct, mut places) = (Vec::new(), HashMap::new());
-        let mut place = |delete: Arc<EqualityDelete>| {
-            *places.entry(Arc::as_ptr(&delete)).or_insert_with(|| {
-                distinct.push(delete);
-                distinct.len() as u32 - 1
-            })
+        let mut series = Vec::new();
+        let mut places = HashMap::new();
+        let mut share = |deletes: EqualityDeletes| {
+            let place = *places.entry(Arc::as_ptr(&deletes.series)).or_insert(series.len());
+            if place == series.len() {
+                series.push(deletes.series);
+            }
+            (place, deletes.count)
         };
-        let own = |file: &mut DataFile| file.deletes.equality.drain(..).map(&mut place).collect();
-        Self { of_each_file: files.into_iter().map(own).collect(), distinct }
+        let own = |file: &mut DataFile| file.deletes.equality.drain(..).map(&mut share).collect();
+        Self { of_each_file: files.into_iter().map(own).collect(), series }
     }
 
     fn restore(self, files: Vec<&mut DataFile>) {
-        for (file, places) in files.into_iter().zip(self.of_each_file) {
-            file.deletes.equality = places.iter().map(|&place| self.distinct[place as usize].clone()).collect();
+        let restored = |&(place, count): &(usize, usize)| EqualityDeletes { series: self.series[place].clone(), count };
+        for (file, own) in files.into_iter().zip(&self.of_each_file) {
+            file.deletes.equality = own.iter().map(restored).collect();
         }
     }
 }
@@ -205,11 +222,12 @@ impl Work {
         workers: &Workers,
         staging: &Staging,
         also_measured: &[ColumnId],
+        absent: &AbsentColumns,
     ) -> Result<Done> {
         let share = Share::all(workers);
-        let hand_over = |rewriter: &Rewriter, files: Vec<Vec<NewFile>>| {
-            rewriter.output.release(&files.concat())?;
-            staging.hand_over(&files.concat()).map(|()| Done::Written(files))
+        let hand_over = |rewriter: &Rewriter, files: &[NewFile]| {
+            rewriter.output.release(files)?;
+            staging.hand_over(files)
         };
         let fetch = |rewriter: &Rewriter, pieces: &[Piece]| {
             let (cells, schema) = (rewriter.clusterer(share).cells(u64::MAX), rewriter.cell_schema()?);
@@ -220,13 +238,15 @@ impl Work {
                 let (files, columns): (Vec<_>, Vec<_>) = files.into_iter().unzip();
                 let by_key: HashMap<_, _> = files.iter().map(|file| &file.key).zip(&columns).collect();
                 let columns_of = |file: &DataFile| by_key[&file.key].clone();
-                measure(&Reader::new(table, workers), table.info(), workers, &files, &columns_of, true)
+                measure(&Reader::new(table, workers).noting(absent), table.info(), workers, &files, &columns_of, true)
                     .map(Done::Measured)
             }
             Self::Rewrite(order, groups) => {
-                let mut rewriter = Rewriter::new(table, workers, &order)?;
+                let mut rewriter = Rewriter::new(table, workers, &order)?.noting(absent);
                 rewriter.output.also_measure(also_measured);
-                hand_over(&rewriter, groups.iter().map(|group| rewriter.rewrite(group, share)).collect::<Result<_>>()?)
+                let files = groups.iter().map(|group| rewriter.rewrite(group, share)).collect::<Result<Vec<_>>>()?;
+                hand_over(&rewriter, &files.concat())?;
+                Ok(Done::Rewritten(files))
             }
             Self::Sample { order, slice, rate } => {
                 let (sample, rows) =
@@ -234,11 +254,11 @@ impl Work {
                 Ok(Done::Sampled { sample: sample.to_bytes()?, rows })
             }
             Self::Route { tree, slice } => {
-                let rewriter = Rewriter::new(table, workers, &tree.order)?;
+                let rewriter = Rewriter::new(table, workers, &tree.order)?.noting(absent);
                 let (tree, cells) = (tree.rebuilt(staging)?, rewriter.clusterer(share).cells(u64::MAX));
                 let to = Destination::new(&tree, &cells);
-                let rows = Source::of_slice(&rewriter, &slice, share).route(&to, false)?;
-                Ok(Done::Routed { cells: staging.store_cells(&cells, tree.cells())?, loads: to.into_loads(), rows })
+                let read = Source::of_slice(&rewriter, &slice, share).route(&to, false)?;
+                Ok(Done::Routed { cells: staging.store_cells(&cells, tree.cells())?, loads: to.into_loads(), read })
             }
             Self::Probe { tree, chosen, pieces } => {
                 let rewriter = Rewriter::new(table, workers, &tree.order)?;
@@ -249,7 +269,9 @@ impl Work {
                 let mut rewriter = Rewriter::new(table, workers, &tree.order)?;
                 rewriter.output.also_measure(also_measured);
                 let (tree, cells) = (tree.rebuilt(staging)?, fetch(&rewriter, &pieces)?);
-                hand_over(&rewriter, vec![rewriter.clusterer(share).write(&tree, &cells, files, &partition, cube)?])
+                let written = rewriter.clusterer(share).write(&tree, &cells, files, &partition, cube)?;
+                hand_over(&rewriter, &written.files)?;
+                Ok(Done::Finished(written))
             }
         }
     }

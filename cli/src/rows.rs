@@ -1,7 +1,8 @@
 //! A scan's rows: on the screen, or in a Parquet, CSV or JSON Lines file.
 
-use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -11,16 +12,11 @@ use skipping_core::arrow::error::ArrowError;
 use skipping_core::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder, make_encoder,
 };
-use skipping_core::parquet::arrow::ArrowWriter;
-use skipping_core::parquet::basic::Compression;
-use skipping_core::parquet::file::properties::WriterProperties;
 use skipping_core::{Error, Result, Scan, Type, Value};
 
 use crate::formatter::Formatter;
 use crate::grid::Grid;
 use crate::screen::Screen;
-
-const ROW_GROUP_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FileKind {
@@ -66,34 +62,51 @@ pub(crate) async fn print(mut scan: Scan, screen: &Screen) -> Result<u64> {
 }
 
 /// Writes the rows to a file, which appears only once it is whole. Gives their number.
-pub(crate) async fn export(mut scan: Scan, path: &Path, kind: FileKind) -> Result<u64> {
-    let unwritable = |error: std::io::Error| Error::from(error).context(format!("cannot write {}", path.display()));
+pub(crate) async fn export(scan: Scan, path: &Path, kind: FileKind) -> Result<u64> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let draft =
-        tempfile::Builder::new().make_in(folder, |draft| std::fs::File::create_new(draft)).map_err(unwritable)?;
-    let (mut file, mut count) = (BufWriter::new(draft.as_file()), 0);
-    if kind == FileKind::Parquet {
-        let settings = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(Default::default()))
-            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
-        let mut writer = ArrowWriter::try_new(&mut file, scan.schema(), Some(settings.build()))?;
-        while let Some(batch) = scan.try_next().await? {
-            count += writer.write(&batch).map(|()| batch.num_rows() as u64)?;
-        }
-        writer.close()?;
-    } else {
-        if kind == FileKind::Csv {
-            let names: Vec<_> = scan.schema().fields().iter().map(|field| csv_cell(field.name(), false)).collect();
-            writeln!(file, "{}", names.join(",")).map_err(unwritable)?;
-        }
-        while let Some(batch) = scan.try_next().await? {
-            file.write_all(&if kind == FileKind::Csv { csv_lines(&batch)? } else { json_lines(&batch)? })
-                .map_err(unwritable)?;
-            count += batch.num_rows() as u64;
-        }
+    let draft = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft));
+    let (file, draft_path) = draft.map_err(|error| unwritable(path, error))?.into_parts();
+    let file = BufWriter::new(OutputFile { file, path: path.to_owned() });
+    let count = match kind {
+        FileKind::Parquet => scan.write_parquet(file).await?,
+        FileKind::Csv | FileKind::JsonLines => write_lines(scan, file, kind).await?,
+    };
+    draft_path.persist(path).map_err(|error| unwritable(path, error.error))?;
+    Ok(count)
+}
+
+/// A file whose failures name it, so that they are not taken for failures of the table's store.
+struct OutputFile {
+    file: File,
+    path: PathBuf,
+}
+
+impl Write for OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).map_err(|error| unwritable(&self.path, error))
     }
-    file.into_inner().map_err(|error| unwritable(error.into()))?;
-    draft.persist(path).map_err(|error| unwritable(error.error))?;
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush().map_err(|error| unwritable(&self.path, error))
+    }
+}
+
+fn unwritable(path: &Path, cause: io::Error) -> io::Error {
+    io::Error::new(cause.kind(), format!("cannot write {}: {cause}", path.display()))
+}
+
+async fn write_lines(mut scan: Scan, mut file: impl Write, kind: FileKind) -> Result<u64> {
+    if kind == FileKind::Csv {
+        let names: Vec<_> = scan.schema().fields().iter().map(|field| csv_cell(field.name(), false)).collect();
+        writeln!(file, "{}", names.join(","))?;
+    }
+    let mut count = 0;
+    while let Some(batch) = scan.try_next().await? {
+        let lines = if kind == FileKind::Csv { csv_lines(&batch)? } else { json_lines(&batch)? };
+        file.write_all(&lines)?;
+        count += batch.num_rows() as u64;
+    }
+    file.flush()?;
     Ok(count)
 }
 

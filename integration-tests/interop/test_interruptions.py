@@ -75,21 +75,47 @@ def test_a_signal_removes_files_and_uploads(kind, number, minio, tmp_path):
     assert "Uploads" not in minio.client.list_multipart_uploads(Bucket=servers.BUCKET)
 
 
-@pytest.mark.parametrize(("memory", "words"), [("32MiB", "cannot spill"), ("2GiB", "cannot write")])
-def test_a_disk_without_room(kind, memory, words, tmp_path):
+def room_for(size):
     """A limit on the size of files fails writes as a full disk does, and needs no mount."""
 
-    def leave_little_room():
+    def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
+    return limit_files
+
+
+@pytest.mark.parametrize(("memory", "words"), [("32MiB", "cannot spill"), ("2GiB", "cannot write")])
+def test_a_disk_without_room(kind, memory, words, tmp_path):
     peer = kind(tmp_path)
     peer.ours.write(peer.name, noise(1_000_000), "--format", peer.format)
     before = files_under(tmp_path)
     command = peer.ours.command(
         "optimize", peer.name, "--zorder-by=c0", "--memory-limit", memory, "--spill-dir", tmp_path
     )
-    ran = subprocess.run(command, preexec_fn=leave_little_room, capture_output=True, text=True)
+    ran = subprocess.run(command, preexec_fn=room_for(1 << 20), capture_output=True, text=True)
     assert ran.returncode == 1 and words in ran.stderr, ran.stderr
     assert files_under(tmp_path) == before
     assert subprocess.run(command, capture_output=True).returncode == 0 and peer.read().num_rows == 1_000_000
+
+
+def test_a_disk_that_fills_at_the_commit(kind, tmp_path):
+    """The data files and manifests fit. The commit does not, as it holds a long property."""
+    peer = kind(tmp_path)
+    pq.write_table(noise(10), source := tmp_path / "rows.parquet")
+    command = peer.ours.command("write", peer.name, source, "--format", peer.format, "--property=note=" + "x" * 100_000)
+    ran = subprocess.run(command, preexec_fn=room_for(1 << 16), capture_output=True, text=True)
+    assert ran.returncode == 1 and "File too large" in ran.stderr and "unknown" not in ran.stderr, ran.stderr
+    assert files_under(tmp_path) == [source]
+    assert subprocess.run(command, capture_output=True).returncode == 0 and peer.read().num_rows == 10
+
+
+def test_an_export_without_room_names_its_file(kind, tmp_path):
+    peer = kind(tmp_path)
+    peer.ours.write(peer.name, noise(100_000), "--format", peer.format)
+    before = files_under(tmp_path)
+    for output in [tmp_path / "rows.parquet", tmp_path / "rows.csv"]:
+        command = peer.ours.command("scan", peer.name, "--output", output)
+        ran = subprocess.run(command, preexec_fn=room_for(1 << 16), capture_output=True, text=True)
+        assert ran.returncode == 1 and f"cannot write {output}" in ran.stderr, ran.stderr
+    assert files_under(tmp_path) == before

@@ -110,16 +110,28 @@ def test_an_empty_partition_value_stays_apart_from_null(delta):
 @pytest.mark.parametrize("mode", ["none", "name"])
 def test_a_column_of_ml_vectors(mode, delta, spark):
     vectors = [Vectors.dense([0.5, 1.5]), Vectors.sparse(2, [1], [3.0]), None]
-    frame = spark.createDataFrame([(n, vector, [vector], -n) for n, vector in enumerate(vectors)], ["id", "v", "vs", "n"])
-    options = {"delta.columnMapping.mode": mode, "delta.checkpointInterval": "1", "delta.checkpoint.writeStatsAsStruct": "true"}
+    frame = spark.createDataFrame(
+        [(n, vector, [vector], -n) for n, vector in enumerate(vectors)], ["id", "v", "vs", "n"]
+    )
+    options = {
+        "delta.columnMapping.mode": mode,
+        "delta.checkpointInterval": "1",
+        "delta.checkpoint.writeStatsAsStruct": "true",
+    }
     frame.repartition(3).write.format("delta").options(**options).save(str(delta.folder))
     rows = delta.sql("SELECT * FROM {} ORDER BY id").collect()
     assert lakeskip("scan", delta.folder, "--where=id = 0")["rows"][0]["v"]["values"] == [0.5, 1.5]
     assert not lakeskip("analyze", delta.folder)["committed"], "our statistics differ from Spark's"
-    assert "user-defined" in lakeskip.refusal("sql", f"ALTER TABLE '{delta.folder}' SET TBLPROPERTIES (delta.dataSkippingStatsColumns = 'v')")
-    lakeskip("sql", f"ALTER TABLE '{delta.folder}' SET TBLPROPERTIES (purpose = 'training'); OPTIMIZE '{delta.folder}' FULL")
+    assert "user-defined" in lakeskip.refusal(
+        "sql", f"ALTER TABLE '{delta.folder}' SET TBLPROPERTIES (delta.dataSkippingStatsColumns = 'v')"
+    )
+    lakeskip(
+        "sql", f"ALTER TABLE '{delta.folder}' SET TBLPROPERTIES (purpose = 'training'); OPTIMIZE '{delta.folder}' FULL"
+    )
 
-    schemas = [action["metaData"]["schemaString"] for n in (0, 1) for action in actions(delta, n) if "metaData" in action]
+    schemas = [
+        action["metaData"]["schemaString"] for n in (0, 1) for action in actions(delta, n) if "metaData" in action
+    ]
     checkpoint = pq.read_table(delta.folder / "_delta_log" / f"{2:020}.checkpoint.parquet")
     assert schemas == [checkpoint["metaData"].drop_null()[0]["schemaString"].as_py()] * 2
     assert delta.sql("SELECT * FROM {} WHERE n < 1 ORDER BY id").collect() == rows
@@ -222,7 +234,10 @@ def test_an_idle_writers_commit_does_not_vanish(iceberg, spark):
     iceberg.sql("INSERT INTO {} VALUES (1)")
     lakeskip.write(iceberg.folder, pa.table({"id": [2]}))
     iceberg.sql("INSERT INTO {} VALUES (3)")
-    assert sorted(file.name for file in iceberg.folder.glob("metadata/v*.json")) == ["v3.metadata.json", "v4.metadata.json"]
+    assert sorted(file.name for file in iceberg.folder.glob("metadata/v*.json")) == [
+        "v3.metadata.json",
+        "v4.metadata.json",
+    ]
     # With v1 left behind and v2 gone, this writer would take v1 for the newest, and commit a v2 that nobody reads.
     idle.updateProperties().set("idle", "here").commit()
     assert java_table(iceberg).properties().get("idle") == "here"
@@ -247,10 +262,14 @@ def test_compaction_sorts_as_spark_does(iceberg):
     iceberg.create("id BIGINT, name STRING, x DOUBLE")
     iceberg.sql("ALTER TABLE {} WRITE ORDERED BY bucket(3, name) DESC, x NULLS LAST, id DESC")
     for first in (0, 50):
-        iceberg.sql(f"INSERT INTO {{}} SELECT id, nullif(string(id % 11), '3'), nullif(id % 7, 2) FROM range({first}, {first + 50})")
+        iceberg.sql(
+            f"INSERT INTO {{}} SELECT id, nullif(string(id % 11), '3'), nullif(id % 7, 2) FROM range({first}, {first + 50})"
+        )
     lakeskip("optimize", iceberg.folder)
     (file,) = iceberg.sql("SELECT file_path, sort_order_id FROM {}.data_files").collect()
-    in_order = iceberg.sql("SELECT id FROM {} ORDER BY ice.system.bucket(3, name) DESC, x NULLS LAST, id DESC").collect()
+    in_order = iceberg.sql(
+        "SELECT id FROM {} ORDER BY ice.system.bucket(3, name) DESC, x NULLS LAST, id DESC"
+    ).collect()
     assert pq.read_table(file.file_path.removeprefix("file:"))["id"].to_pylist() == [row.id for row in in_order]
     assert file.sort_order_id == 1
 

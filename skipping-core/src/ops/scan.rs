@@ -1,6 +1,7 @@
 //! Reading the matching rows, or counting them.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -8,12 +9,12 @@ use std::task::{Context, Poll};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
 use super::listing::{bind, judge, matching_files, total_rows};
 use crate::backend::Backend;
-use crate::parquet_io::{Part, Reader, Request};
+use crate::parquet_io::{Part, Reader, Request, export};
 use crate::schema::arrow_schema;
 use crate::workers::{Sink, Workers};
 use crate::workload::record;
@@ -41,6 +42,8 @@ impl ScanOptions {
 
 /// A stream of matching rows. Reading starts at the first poll, runs a little ahead, and stops when this is dropped.
 pub struct Scan {
+    table: Arc<dyn Backend>,
+    settings: Settings,
     schema: SchemaRef,
     files_total: u64,
     files_kept: u64,
@@ -67,6 +70,18 @@ impl Scan {
         futures::TryStreamExt::try_collect(self).await
     }
 
+    /// Writes all rows as one Parquet file, within the table's memory limit. Gives their number.
+    pub async fn write_parquet(mut self, file: impl Write + Send + 'static) -> Result<u64> {
+        let table = self.table.clone();
+        let settings = self.settings.clone();
+        Workers::run(&settings, table.info(), move |workers| {
+            let schema = self.schema();
+            let batches = std::iter::from_fn(|| workers.wait(self.next()));
+            export(workers, schema, batches, file)
+        })
+        .await
+    }
+
     pub(crate) async fn start(table: Arc<dyn Backend>, settings: Settings, options: ScanOptions) -> Result<Self> {
         let planner = table.clone();
         let plan = Workers::run(&settings, table.info(), move |workers| {
@@ -77,6 +92,8 @@ impl Scan {
         let ((send, batches), (go, wanted)) = (mpsc::channel(2), oneshot::channel());
         let (schema, finished) = (plan.schema.clone(), Arc::<std::sync::OnceLock<()>>::default());
         let scan = Self {
+            table: table.clone(),
+            settings: settings.clone(),
             schema,
             files_total: plan.files_total,
             files_kept: plan.files.len() as u64,

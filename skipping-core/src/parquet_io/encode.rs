@@ -4,20 +4,19 @@ use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Field as ArrowField, Float32Type, Float64Type};
+use arrow::datatypes::{DataType, Field as ArrowField, Float32Type, Float64Type, SchemaRef};
 use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::Type as ParquetType;
+use parquet::schema::types::{SchemaDescriptor, Type as ParquetType};
 
 use super::batch_bytes;
-use super::layout::Layout;
 use crate::stats::ColumnCollector;
 use crate::workers::{COLUMN_MEMORY, Workers};
-use crate::{Error, FileStats, Result};
+use crate::{Column, ColumnId, Detail, Error, FileStats, Result};
 
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -48,6 +47,15 @@ impl std::io::Write for Blocks {
     }
 }
 
+/// The columns of a file.
+pub(super) struct FileSchema {
+    /// The top-level fields, under the names that batches have.
+    pub(super) fields: Vec<ArrowField>,
+    /// The same fields, under the names that the file has.
+    pub(super) stored: SchemaRef,
+    pub(super) descriptor: SchemaDescriptor,
+}
+
 pub(super) struct Encoder<'a> {
     workers: &'a Workers,
     file: SerializedFileWriter<Blocks>,
@@ -56,7 +64,7 @@ pub(super) struct Encoder<'a> {
     /// each column is encoded and closed in one go.
     backlog: Option<Vec<RecordBatch>>,
     backlog_bytes: usize,
-    /// The size at which the table asks a row group to end.
+    /// The size at which a row group ends, if memory does not end it sooner.
     row_group_bytes: Option<usize>,
     /// The rows of the row group in progress.
     pub(super) pending_rows: usize,
@@ -75,15 +83,20 @@ struct TopColumn<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    pub(super) fn new(layout: &'a Layout, workers: &'a Workers, properties: WriterPropertiesPtr) -> Result<Self> {
-        let root = layout.descriptor.root_schema_ptr();
+    pub(super) fn new(
+        schema: &'a FileSchema,
+        workers: &'a Workers,
+        properties: WriterPropertiesPtr,
+        row_group_bytes: Option<usize>,
+    ) -> Result<Self> {
+        let root = schema.descriptor.root_schema_ptr();
         let top = |(place, field): (usize, _)| {
             let alone =
                 ParquetType::group_type_builder(root.name()).with_fields(vec![root.get_fields()[place].clone()]);
             let file = SerializedFileWriter::new(std::io::sink(), alone.build()?.into(), properties.clone())?;
             Ok(TopColumn {
                 field,
-                factory: ArrowRowGroupWriterFactory::new(&file, layout.stored_schema.project(&[place])?.into()),
+                factory: ArrowRowGroupWriterFactory::new(&file, schema.stored.project(&[place])?.into()),
                 writers: Vec::new(),
                 chunks: Vec::new(),
                 collectors: Vec::new(),
@@ -91,17 +104,17 @@ impl<'a> Encoder<'a> {
                 time_taken: Duration::ZERO,
             })
         };
-        let mut columns = layout.fields.iter().enumerate().map(top).collect::<Result<Vec<_>>>()?;
+        let columns = schema.fields.iter().enumerate().map(top).collect::<Result<Vec<_>>>()?;
         let file = SerializedFileWriter::new(Blocks::new(), root, properties)?;
-        for (id, detail) in layout.selection.collected() {
-            let column = &layout.table.schema[id];
-            // A column that is not stored, being void, is counted along with the first.
-            let place = columns.iter().position(|top| *top.field.name() == column.path[0]).unwrap_or(0);
-            columns[place].collectors.push(ColumnCollector::new(id, column, detail));
-        }
-        let backlog = (layout.descriptor.num_columns() * COLUMN_MEMORY > workers.thread_memory() / 3).then(Vec::new);
-        let row_group_bytes = layout.table.parquet.row_group_bytes;
+        let backlog = (schema.descriptor.num_columns() * COLUMN_MEMORY > workers.thread_memory() / 3).then(Vec::new);
         Ok(Self { workers, file, columns, backlog, backlog_bytes: 0, row_group_bytes, pending_rows: 0 })
+    }
+
+    /// Adds a column to the statistics that [`Self::finish`] gives.
+    pub(super) fn collect_statistics(&mut self, id: ColumnId, column: &'a Column, detail: Detail) {
+        // A column that is not stored, being void, is counted along with the first.
+        let place = self.columns.iter().position(|top| *top.field.name() == column.path[0]).unwrap_or(0);
+        self.columns[place].collectors.push(ColumnCollector::new(id, column, detail));
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {

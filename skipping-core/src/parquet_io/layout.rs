@@ -7,16 +7,20 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema, SchemaRef};
+use arrow::datatypes::Schema as ArrowSchema;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, LogicalType, ZstdLevel};
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion};
+use parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterPropertiesPtr, WriterVersion,
+};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type as ParquetType, TypePtr};
 
+use super::encode::{Encoder, FileSchema};
 use crate::backend::{Codec, ColumnSettings, ParquetSettings};
 use crate::properties::{BLOOM_FILTER_COLUMNS, Selection, listed_leaves, lookup};
 use crate::value::values_of;
+use crate::workers::Workers;
 use crate::{ColumnId, Field, Result, TableInfo, Type};
 
 /// The start of the `created_by` of our files.
@@ -33,10 +37,7 @@ const BLOOM_FALSE_POSITIVES: f64 = 0.01;
 
 pub(super) struct Layout<'a> {
     pub(super) table: &'a TableInfo,
-    /// The stored top-level fields, under the names that batches have.
-    pub(super) fields: Vec<ArrowField>,
-    pub(super) stored_schema: SchemaRef,
-    pub(super) descriptor: SchemaDescriptor,
+    pub(super) schema: FileSchema,
     /// The columns that get statistics.
     pub(super) selection: Selection,
     bloom_filters: Vec<ColumnId>,
@@ -54,14 +55,26 @@ impl<'a> Layout<'a> {
         fields.iter().for_each(|field| add_annotations(field, &mut annotations));
         let root = ArrowSchemaConverter::new().schema_root("table").convert(&stored_schema)?.root_schema_ptr();
         let listed = listed_leaves(&table.schema, lookup(&table.properties, BLOOM_FILTER_COLUMNS).unwrap_or(""));
+        let schema = FileSchema {
+            fields: fields.iter().map(|field| field.to_arrow()).collect(),
+            stored: stored_schema,
+            descriptor: SchemaDescriptor::new(annotated(&root, &annotations)?),
+        };
         Ok(Self {
             table,
-            fields: fields.iter().map(|field| field.to_arrow()).collect(),
-            stored_schema,
+            schema,
             selection: table.selection.clone(),
-            descriptor: SchemaDescriptor::new(annotated(&root, &annotations)?),
             bloom_filters: listed.into_iter().chain(table.bloom_filters.iter().copied()).collect(),
         })
+    }
+
+    /// An encoder that collects the statistics of the selected columns.
+    pub(super) fn encoder<'b>(&'b self, workers: &'b Workers, properties: WriterPropertiesPtr) -> Result<Encoder<'b>> {
+        let mut encoder = Encoder::new(&self.schema, workers, properties, self.table.parquet.row_group_bytes)?;
+        for (id, detail) in self.selection.collected() {
+            encoder.collect_statistics(id, &self.table.schema[id], detail);
+        }
+        Ok(encoder)
     }
 
     /// The settings for a file that starts with these rows.

@@ -153,7 +153,7 @@ impl<'a> Output<'a> {
     /// The stored bytes of a row, found by encoding these.
     pub(crate) fn measure_row(&self, batches: &[RecordBatch]) -> Result<f64> {
         let Some(first) = batches.first() else { return Ok(1.0) };
-        let mut encoder = Encoder::new(&self.layout, self.workers, self.layout.properties(first)?.into())?;
+        let mut encoder = self.layout.encoder(self.workers, self.layout.properties(first)?.into())?;
         batches.iter().try_for_each(|batch| encoder.write(batch))?;
         let rows = encoder.pending_rows;
         encoder.end_row_group()?;
@@ -166,7 +166,7 @@ impl<'a> Output<'a> {
         produce(&mut |mut batch| {
             let encoder = match &mut encoder {
                 Some(encoder) => encoder,
-                none => none.insert(Encoder::new(&self.layout, self.workers, self.layout.properties(&batch)?.into())?),
+                none => none.insert(self.layout.encoder(self.workers, self.layout.properties(&batch)?.into())?),
             };
             if batch.num_rows() == 0 {
                 bytes += encoder.end_row_group()?.content_length();
@@ -337,7 +337,7 @@ impl<'a> RollingWriter<'a> {
         let upload = output.uploads.begin(location.clone())?;
         Ok(OpenFile {
             location,
-            encoder: Encoder::new(&output.layout, output.workers, properties)?,
+            encoder: output.layout.encoder(output.workers, properties)?,
             upload,
             rows: 0,
             decoded_bytes: 0,
@@ -352,7 +352,7 @@ impl<'a> RollingWriter<'a> {
         let bytes = upload.finish()?;
 
         let schema = &self.output.layout.table.schema;
-        let leaves = self.output.layout.descriptor.columns();
+        let leaves = self.output.layout.schema.descriptor.columns();
         let stored_bytes = |&id: &ColumnId| {
             let leaf = leaves.iter().position(|leaf| leaf.path().parts() == schema[id].physical_path)?;
             Some((id, footer.row_groups().iter().map(|group| group.column(leaf).compressed_size() as u64).sum()))

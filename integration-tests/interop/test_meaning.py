@@ -13,9 +13,9 @@ from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from deltalake.transaction import AddAction
 from pyiceberg.catalog.sql import SqlCatalog
 from pyspark.ml.linalg import Vectors
-from test_spark import Shared
 
 from harness.cli import Lakeskip, lakeskip
+from test_spark import Shared
 
 LEGACY_CALENDAR = {f"spark.sql.parquet.{kind}RebaseModeInWrite": "LEGACY" for kind in ("datetime", "int96")}
 
@@ -262,9 +262,8 @@ def test_compaction_sorts_as_spark_does(iceberg):
     iceberg.create("id BIGINT, name STRING, x DOUBLE")
     iceberg.sql("ALTER TABLE {} WRITE ORDERED BY bucket(3, name) DESC, x NULLS LAST, id DESC")
     for first in (0, 50):
-        iceberg.sql(
-            f"INSERT INTO {{}} SELECT id, nullif(string(id % 11), '3'), nullif(id % 7, 2) FROM range({first}, {first + 50})"
-        )
+        values = "id, nullif(string(id % 11), '3'), nullif(id % 7, 2)"
+        iceberg.sql(f"INSERT INTO {{}} SELECT {values} FROM range({first}, {first + 50})")
     lakeskip("optimize", iceberg.folder)
     (file,) = iceberg.sql("SELECT file_path, sort_order_id FROM {}.data_files").collect()
     in_order = iceberg.sql(

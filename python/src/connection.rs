@@ -7,7 +7,7 @@ use lakeskip::{Format, Tables, reports};
 use pyo3::prelude::*;
 use skipping_core::arrow::array::RecordBatchReader;
 use skipping_core::sql::parse_statements;
-use skipping_core::{Error, Properties, Settings, WriteOptions, read_input};
+use skipping_core::{Error, Properties, Settings, WriteOptions, read_input_with};
 
 use crate::calls::{call, exception};
 use crate::input::Input;
@@ -68,7 +68,10 @@ impl Connection {
         let (py, (format, partition_by, properties)) = (data.py(), layout);
         let rows: Box<dyn RecordBatchReader + Send> = match data.hasattr("__arrow_c_stream__")? {
             true => Box::new(Input::new(&data)?),
-            false => read_input(&data.extract::<Vec<PathBuf>>()?).map_err(|error| exception(py, &error))?,
+            false => {
+                let paths = data.extract::<Vec<PathBuf>>()?;
+                read_input_with(&paths, &self.0.settings).map_err(|error| exception(py, &error))?
+            }
         };
         let (target_file_size, max_rows_per_file) = (bytes(size.target_file_size)?, size.max_rows_per_file);
         call(py, &self.0.settings, None, async |settings| {

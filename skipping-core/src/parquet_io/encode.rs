@@ -76,6 +76,9 @@ struct TopColumn<'a> {
     /// A column has a factory of its own, so that its encoders exist only while it has rows to encode.
     factory: ArrowRowGroupWriterFactory,
     writers: Vec<ArrowColumnWriter>,
+    page_rows: usize,
+    /// The rows that `writers` have taken.
+    encoded_rows: usize,
     chunks: Vec<ArrowColumnChunk>,
     collectors: Vec<ColumnCollector<'a>>,
     has_nan: bool,
@@ -98,6 +101,8 @@ impl<'a> Encoder<'a> {
                 field,
                 factory: ArrowRowGroupWriterFactory::new(&file, schema.stored.project(&[place])?.into()),
                 writers: Vec::new(),
+                page_rows: properties.data_page_row_count_limit(),
+                encoded_rows: 0,
                 chunks: Vec::new(),
                 collectors: Vec::new(),
                 has_nan: false,
@@ -199,12 +204,18 @@ impl TopColumn<'_> {
         }
         let array =
             batch.column_by_name(self.field.name()).ok_or_else(|| Error::internal("a batch lacks a stored column"))?;
-        for (writer, leaf) in self
-            .writers
-            .iter_mut()
-            .zip(compute_leaves(&self.field.clone().with_data_type(array.data_type().clone()), array)?)
-        {
-            writer.write(&leaf)?;
+        let field = self.field.clone().with_data_type(array.data_type().clone());
+        // The writer counts from the start of each call, so a call that spans the end of a page would overfill it.
+        let mut start = 0;
+        while start < array.len() {
+            let left_in_page = self.page_rows - self.encoded_rows % self.page_rows;
+            let rows = left_in_page.min(array.len() - start);
+            let leaves = compute_leaves(&field, &array.slice(start, rows))?;
+            for (writer, leaf) in self.writers.iter_mut().zip(leaves) {
+                writer.write(&leaf)?;
+            }
+            start += rows;
+            self.encoded_rows += rows;
         }
         self.has_nan = self.has_nan || has_nan(array);
         self.collectors.iter_mut().try_for_each(|collector| collector.update(batch))
@@ -232,6 +243,7 @@ impl TopColumn<'_> {
             self.chunks.push(chunk);
         }
         self.has_nan = false;
+        self.encoded_rows = 0;
         Ok(())
     }
 }

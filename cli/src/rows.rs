@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use skipping_core::arrow::array::{Array, AsArray, RecordBatch};
+use skipping_core::arrow::array::{Array, AsArray, ListArray, MapArray, RecordBatch};
 use skipping_core::arrow::datatypes::{DataType, FieldRef};
 use skipping_core::arrow::error::ArrowError;
 use skipping_core::arrow::json::writer::{
@@ -193,7 +193,6 @@ impl EncoderFactory for Lossless {
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let quoted = |text: String| serde_json::Value::from(text).to_string().into_bytes();
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
             DataType::Float32 | DataType::Float64 => {
                 let numbers = Formatter::new(array)?;
@@ -209,30 +208,63 @@ impl EncoderFactory for Lossless {
             _ if is_uuid(field) => {
                 Box::new(EncodeWith(move |row, out: &mut Vec<u8>| out.extend(quoted(uuid_text(array, row)))))
             }
-            DataType::Map(..) => {
-                let map = array.as_map();
-                let keys = Formatter::new(map.keys())?;
-                let mut values = make_encoder(&map.entries().fields()[1], map.values(), options)?;
-                Box::new(EncodeWith(move |row: usize, out: &mut Vec<u8>| {
-                    let entries = map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;
-                    out.push(b'{');
-                    for entry in entries.clone() {
-                        out.extend(
-                            (entry > entries.start)
-                                .then_some(b',')
-                                .into_iter()
-                                .chain(quoted(keys.text(entry)))
-                                .chain([b':']),
-                        );
-                        if values.is_null(entry) { out.extend(b"null") } else { values.encode(entry, out) }
-                    }
-                    out.push(b'}');
-                }))
-            }
+            DataType::List(element) => list_encoder(element, array.as_list(), options)?,
+            DataType::Map(..) => map_encoder(array.as_map(), options)?,
             _ => return Ok(None),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
     }
+}
+
+/// Arrow's own encoder shows a factory the list's field in place of the element's, which hides that it is a UUID.
+fn list_encoder<'a>(
+    element: &'a FieldRef,
+    list: &'a ListArray,
+    options: &'a EncoderOptions,
+) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let mut elements = make_encoder(element, list.values(), options)?;
+    Ok(Box::new(EncodeWith(move |row: usize, out: &mut Vec<u8>| {
+        out.push(b'[');
+        encode_members(list.value_offsets(), row, out, |member, out| encode_or_null(&mut elements, member, out));
+        out.push(b']');
+    })))
+}
+
+fn map_encoder<'a>(map: &'a MapArray, options: &'a EncoderOptions) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let fields = map.entries().fields();
+    let has_uuid_keys = is_uuid(&fields[0]);
+    let keys = Formatter::new(map.keys())?;
+    let mut values = make_encoder(&fields[1], map.values(), options)?;
+    Ok(Box::new(EncodeWith(move |row: usize, out: &mut Vec<u8>| {
+        out.push(b'{');
+        encode_members(map.value_offsets(), row, out, |entry, out| {
+            let key = if has_uuid_keys { uuid_text(map.keys(), entry) } else { keys.text(entry) };
+            out.extend(quoted(key));
+            out.push(b':');
+            encode_or_null(&mut values, entry, out);
+        });
+        out.push(b'}');
+    })))
+}
+
+/// Writes the members of one row of a list or a map, with commas between them.
+fn encode_members(offsets: &[i32], row: usize, out: &mut Vec<u8>, mut encode: impl FnMut(usize, &mut Vec<u8>)) {
+    let first = offsets[row] as usize;
+    let end = offsets[row + 1] as usize;
+    for member in first..end {
+        if member > first {
+            out.push(b',');
+        }
+        encode(member, out);
+    }
+}
+
+fn encode_or_null(values: &mut NullableEncoder<'_>, row: usize, out: &mut Vec<u8>) {
+    if values.is_null(row) { out.extend(b"null") } else { values.encode(row, out) }
+}
+
+fn quoted(text: String) -> Vec<u8> {
+    serde_json::Value::from(text).to_string().into_bytes()
 }
 
 fn is_uuid(field: &FieldRef) -> bool {

@@ -80,9 +80,10 @@ def test_an_enum_is_a_string_and_a_uuid_a_uuid(tmp_path):
 
     key = uuid.uuid4()
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as engine:
-        engine.execute(f"COPY (SELECT ['{key}'::UUID] AS keys) TO '{tmp_path}/uuid.parquet'")
+        rows = f"SELECT [key, NULL] AS keys, MAP([key], [key]) AS pairs FROM (SELECT '{key}'::UUID AS key)"
+        engine.execute(f"COPY ({rows}) TO '{tmp_path}/uuid.parquet'")
     lakeskip("write", tmp_path / "uuid", tmp_path / "uuid.parquet", "--format=iceberg")
-    assert lakeskip("scan", tmp_path / "uuid")["rows"] == [{"keys": [str(key)]}]
+    assert lakeskip("scan", tmp_path / "uuid")["rows"] == [{"keys": [str(key), None], "pairs": {str(key): str(key)}}]
 
 
 def test_columns_that_are_only_in_folder_names_are_never_dropped(tmp_path):

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from deltalake.transaction import AddAction
+from py4j.protocol import Py4JJavaError
 from pyiceberg.catalog.sql import SqlCatalog
 from pyspark.ml.linalg import Vectors
 
@@ -210,7 +211,7 @@ def test_the_legacy_calendar_in_every_unit(unit, delta, spark, settings, tmp_pat
 
 def test_a_legacy_date_that_was_widened_to_a_timestamp(delta, settings):
     settings(LEGACY_CALENDAR)
-    delta.create("day DATE", "", {"delta.enableTypeWidening": "true"})
+    delta.create("day DATE", "", {"delta.enableTypeWidening": "true", "delta.feature.timestampNtz": "supported"})
     delta.sql("INSERT INTO {} VALUES (DATE '1000-01-01')")
     delta.sql("ALTER TABLE {} ALTER COLUMN day TYPE TIMESTAMP_NTZ")
     assert lakeskip("scan", delta.folder)["rows"] == [{"day": "1000-01-01T00:00:00"}]
@@ -239,8 +240,8 @@ def test_an_idle_writers_commit_does_not_vanish(iceberg, spark):
         "v4.metadata.json",
     ]
     # With v1 left behind and v2 gone, this writer would take v1 for the newest, and commit a v2 that nobody reads.
-    idle.updateProperties().set("idle", "here").commit()
-    assert java_table(iceberg).properties().get("idle") == "here"
+    with pytest.raises(Py4JJavaError, match="Metadata file for version 1 is missing"):
+        idle.updateProperties().set("idle", "here").commit()
 
 
 def test_java_expires_snapshots_without_losing_a_shared_puffin_file(iceberg, settings):

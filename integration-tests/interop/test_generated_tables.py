@@ -95,6 +95,12 @@ def analyze(table):
     assert lakeskip("verify", table.folder)["faults"] == []
 
 
+def gets_bounds(table, column):
+    deciding_property = column["reason"].removeprefix("by ")
+    only_counts = table.properties.get(deciding_property, "").lower() == "counts"
+    return column["selected"] and column["files_with_bounds"] and not only_counts
+
+
 def possible_zorder_keys(table):
     """A key needs statistics and cannot be a partition column. Liquid clustering brings its own keys."""
     if table.has_liquid_clustering:
@@ -102,7 +108,7 @@ def possible_zorder_keys(table):
     candidates = {column.path().replace("`", "") for column in table.orderable_columns() if not column.few_values}
     candidates.add("id")
     columns = lakeskip("stats", table.folder)["columns"]
-    with_bounds = [column["name"] for column in columns if column["selected"] and column["files_with_bounds"]]
+    with_bounds = [column["name"] for column in columns if gets_bounds(table, column)]
     return [name for name in with_bounds if name.replace("`", "") in candidates]
 
 

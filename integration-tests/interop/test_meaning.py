@@ -217,6 +217,18 @@ def test_a_legacy_date_that_was_widened_to_a_timestamp(delta, settings):
     assert lakeskip("scan", delta.folder)["rows"] == [{"day": "1000-01-01T00:00:00"}]
 
 
+@pytest.mark.parametrize("older_member", ["MAP<INT, INT>", "ARRAY<MAP<INT, INT>>", "STRUCT<m MAP<INT, INT>>"])
+@pytest.mark.parametrize("table_format", ["delta", "iceberg"])
+def test_a_member_added_to_a_struct_that_held_only_a_map(request, table_format, older_member):
+    table = request.getfixturevalue(table_format)
+    table.create(f"id INT, s STRUCT<older {older_member}>")
+    table.sql("INSERT INTO {} VALUES (1, named_struct('older', NULL)), (2, NULL)")
+    table.sql("ALTER TABLE {} ADD COLUMN s.newer INT")
+    lakeskip("analyze", table.folder)
+    assert lakeskip("verify", table.folder)["faults"] == []
+    assert lakeskip.ids(table.folder, "--where=s.newer IS NULL") == [1, 2]
+
+
 def test_iceberg_does_not_rebase_the_legacy_calendar(iceberg, spark, settings, tmp_path):
     settings(LEGACY_CALENDAR)
     spark.sql("SELECT 1 id, DATE '1000-01-01' day").write.parquet(str(tmp_path / "old"))

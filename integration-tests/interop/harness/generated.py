@@ -135,6 +135,7 @@ class GeneratedTable:
         self.name_stems = NAMES + NAMES_WITH_SEPARATORS
         self.widenings: dict[str, list[str]] = {}
         self.can_rename_and_drop = True
+        self.is_broken_by_a_drop = False
         self.can_hold_variants = True
         self.names_made = 0
         self.rows_made = 0
@@ -297,7 +298,7 @@ class GeneratedTable:
         column = self.random.choice(self.named_columns())
         siblings = self.members(column.parent)
         holds_a_key = any(part.is_key for part in column.with_descendants())
-        if not self.can_rename_and_drop or holds_a_key or len(siblings) == 1:
+        if not self.can_rename_and_drop or self.is_broken_by_a_drop or holds_a_key or len(siblings) == 1:
             return []
         siblings.remove(column)
         statements = [f"ALTER TABLE {self.name} DROP COLUMN {column.path()}"]
@@ -388,7 +389,11 @@ class DeltaTable(GeneratedTable):
     def choose_statistics(self, candidates: list[Column]) -> None:
         paths = [self.random.choice(["id", "ID", "`id`"])]
         paths += [column.path() for column in self.some(candidates, at_most=3)]
-        self.maybe_set("delta.dataSkippingStatsColumns", [",".join(paths), " , ".join(paths)])
+        is_listed = self.maybe_set("delta.dataSkippingStatsColumns", [",".join(paths), " , ".join(paths)])
+        names = [name for path in paths for name in path.strip("`").split("`.`")]
+        needs_backticks = not all(name.isascii() and name.isidentifier() for name in names)
+        # DROP COLUMN makes Spark write the list again without backticks, after which it cannot write to the table.
+        self.is_broken_by_a_drop = is_listed and needs_backticks
         self.maybe_set("delta.dataSkippingNumIndexedCols", ["-1", "0", "3", "+5"])
 
     def steps_of_the_format(self) -> list[Callable[[], list[str]]]:

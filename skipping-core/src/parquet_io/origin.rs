@@ -79,8 +79,11 @@ impl Origin<'_> {
             if let (Type::Struct(members), DataType::Struct(stored)) = (&field.ty, columns[place].data_type()) {
                 let before = leaves.len();
                 self.add_leaves(stored, members, starts[place], false, leaves);
-                // Some leaf must say in which rows the struct itself is null.
-                leaves.extend((leaves.len() == before).then_some(starts[place]));
+                if leaves.len() == before {
+                    // Some leaf must say in which rows the struct itself is null.
+                    let count = fewest_leading_leaves(columns[place].data_type());
+                    leaves.extend(starts[place]..starts[place] + count);
+                }
             } else {
                 leaves.extend(starts[place]..starts[place + 1]);
             }
@@ -100,6 +103,15 @@ impl Origin<'_> {
             (data_type, []) if !data_type.is_nested() => Some((before, &columns[place])),
             _ => None,
         }
+    }
+}
+
+/// How many of a type's first leaves can be decoded without the rest. A map's keys cannot be without its values.
+fn fewest_leading_leaves(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Struct(members) => members.first().map_or(0, |first| fewest_leading_leaves(first.data_type())),
+        DataType::List(element) => fewest_leading_leaves(element.data_type()),
+        _ => leaf_count(data_type),
     }
 }
 

@@ -140,7 +140,7 @@ fn keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
     let unselected: Vec<_> = keys.iter().copied().filter(|&key| !table.selection.has_bounds(key)).collect();
     match unselected.first() {
         Some(&key) => Err(Error::invalid(format!(
-            "cannot ZORDER BY {}: no statistics are collected for it, so no file could be skipped; first run {}",
+            "cannot ZORDER BY {}: no bounds are collected for it, so no file could be skipped; first run {}",
             table.schema[key],
             table.statement_to_select(&unselected)
         ))),

@@ -195,7 +195,7 @@ fn add_block<const WIDTH: usize>(mut hash: u64, block: &[u8; WIDTH], length: usi
     let mask = &MASKS[BLOCK - length.min(WIDTH)..][..WIDTH];
     let words = block.as_chunks().0.iter().zip(mask.as_chunks().0);
     // Each place has its own odd factor, so that the words' order counts.
-    let mut factor = GOLDEN;
+    let mut factor = 1;
     for (word, mask) in words {
         let kept = u64::from_le_bytes(*word) & u64::from_le_bytes(*mask);
         hash = hash.wrapping_add(folded_product(kept, factor));

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use self::hash::{append_values, mix};
 use crate::{Error, ErrorKind, Field, Result};
 
-/// Rows are hashed this many at a time, so that their hashes stay in the nearest cache.
-const ROWS_AT_ONCE: usize = 2048;
+/// Rows are hashed this many at a time, so that their hashes stay in the cache.
+const ROWS_AT_ONCE: usize = 16_384;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checksum {

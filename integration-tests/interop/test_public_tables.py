@@ -105,7 +105,9 @@ def test_table(entry, tmp_path):
     columns = [column["name"] for column in orderable]
     if wrong := WRONG_STATISTICS.get(entry["name"]):
         assert {fault["column"] for fault in json.loads(lakeskip.attempt("verify", folder).stdout)["faults"]} == {wrong}
-        lakeskip("analyze", folder)
+        for command in (["analyze"], ["optimize", "--full"]):
+            assert f"lacks the column {wrong}" in lakeskip.refusal(*command, folder)
+        return
     assert_skipping_changes_nothing(folder, columns)
     if entry["name"] in UNCHANGEABLE:
         assert UNCHANGEABLE[entry["name"]] in lakeskip.refusal("optimize", folder)

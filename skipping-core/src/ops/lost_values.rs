@@ -28,7 +28,8 @@ pub(super) fn require_no_lost_values(table: &dyn Backend, workers: &Workers, abs
         None => Ok(()),
         Some((location, id)) => Err(Error::unsupported(format!(
             "{location} lacks the column {}, although the table's statistics record values for it, which would \
-             become null; check the table's column mapping, or restore the file from a copy",
+             become null; check the table's column mapping, restore the file from a copy, or, if the statistics \
+             are wrong, rewrite the file with the engine that added it",
             schema[id]
         ))),
     }

@@ -76,9 +76,6 @@ struct TopColumn<'a> {
     /// A column has a factory of its own, so that its encoders exist only while it has rows to encode.
     factory: ArrowRowGroupWriterFactory,
     writers: Vec<ArrowColumnWriter>,
-    page_rows: usize,
-    /// The rows that `writers` have taken.
-    encoded_rows: usize,
     chunks: Vec<ArrowColumnChunk>,
     collectors: Vec<ColumnCollector<'a>>,
     has_nan: bool,
@@ -101,8 +98,6 @@ impl<'a> Encoder<'a> {
                 field,
                 factory: ArrowRowGroupWriterFactory::new(&file, schema.stored.project(&[place])?.into()),
                 writers: Vec::new(),
-                page_rows: properties.data_page_row_count_limit(),
-                encoded_rows: 0,
                 chunks: Vec::new(),
                 collectors: Vec::new(),
                 has_nan: false,
@@ -123,13 +118,28 @@ impl<'a> Encoder<'a> {
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let pieces = self.cut_at_page_ends(batch);
         self.pending_rows += batch.num_rows();
         if let Some(backlog) = &mut self.backlog {
             self.backlog_bytes += batch_bytes(batch);
-            backlog.push(batch.clone());
+            backlog.extend(pieces);
             return Ok(());
         }
-        self.each_column(|column| column.write(batch))
+        self.each_column(|column| pieces.iter().try_for_each(|piece| column.write(piece)))
+    }
+
+    /// A column's writer counts from the start of each call, so a call that spans the end of a page would overfill it.
+    fn cut_at_page_ends(&self, batch: &RecordBatch) -> Vec<RecordBatch> {
+        let page_rows = self.file.properties().data_page_row_count_limit();
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let left_in_page = page_rows - (self.pending_rows + start) % page_rows;
+            let rows = left_in_page.min(batch.num_rows() - start);
+            pieces.push(batch.slice(start, rows));
+            start += rows;
+        }
+        pieces
     }
 
     /// The slowest columns so far go first, so that no thread ends up alone with one.
@@ -205,17 +215,9 @@ impl TopColumn<'_> {
         let array =
             batch.column_by_name(self.field.name()).ok_or_else(|| Error::internal("a batch lacks a stored column"))?;
         let field = self.field.clone().with_data_type(array.data_type().clone());
-        // The writer counts from the start of each call, so a call that spans the end of a page would overfill it.
-        let mut start = 0;
-        while start < array.len() {
-            let left_in_page = self.page_rows - self.encoded_rows % self.page_rows;
-            let rows = left_in_page.min(array.len() - start);
-            let leaves = compute_leaves(&field, &array.slice(start, rows))?;
-            for (writer, leaf) in self.writers.iter_mut().zip(leaves) {
-                writer.write(&leaf)?;
-            }
-            start += rows;
-            self.encoded_rows += rows;
+        let leaves = compute_leaves(&field, array)?;
+        for (writer, leaf) in self.writers.iter_mut().zip(leaves) {
+            writer.write(&leaf)?;
         }
         self.has_nan = self.has_nan || has_nan(array);
         self.collectors.iter_mut().try_for_each(|collector| collector.update(batch))
@@ -243,7 +245,6 @@ impl TopColumn<'_> {
             self.chunks.push(chunk);
         }
         self.has_nan = false;
-        self.encoded_rows = 0;
         Ok(())
     }
 }

@@ -7,14 +7,13 @@ use arrow::datatypes::SchemaRef;
 use object_store::PutPayload;
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{DEFAULT_MAX_ROW_GROUP_ROW_COUNT, WriterProperties};
 
 use super::encode::{Encoder, FileSchema};
 use crate::Result;
 use crate::workers::Workers;
 
 const ROW_GROUP_BYTES: usize = 64 << 20;
-const ROW_GROUP_ROWS: usize = 1 << 20;
 
 /// Writes the batches within the workers' memory. Gives the number of rows.
 pub(crate) fn export(
@@ -37,7 +36,7 @@ pub(crate) fn export(
         let batch = batch?;
         rows += batch.num_rows() as u64;
         encoder.write(&batch)?;
-        if encoder.is_full() || encoder.pending_rows >= ROW_GROUP_ROWS {
+        if encoder.is_full() || encoder.pending_rows >= DEFAULT_MAX_ROW_GROUP_ROW_COUNT {
             store(encoder.end_row_group()?)?;
         }
     }

@@ -4,10 +4,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
-use skipping_core::{Error, Progress, Properties, Settings, parse_size};
-
-use crate::tables::{Format, Tables};
+use operations::api::{Error, Progress, Properties, Settings, parse_size};
+use tables::{Format, Tables};
 
 const ABOUT_TABLES: &str = "\
 A TABLE is a folder, file://… or s3://bucket/prefix, whose format is detected; an Iceberg
@@ -49,7 +49,7 @@ pub(crate) enum Command {
         /// Where to leave the table [default: a temporary folder, removed afterwards]
         dir: Option<PathBuf>,
         /// The table's format
-        #[arg(long, default_value = "delta", ignore_case = true)]
+        #[arg(long, default_value = "delta", ignore_case = true, value_parser = format_name())]
         format: Format,
     },
     /// Create a table or append to it, with statistics
@@ -213,7 +213,7 @@ pub(crate) struct WriteArgs {
     #[arg(required = true, value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
     /// The format of a new table [default: delta]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = format_name())]
     pub(crate) format: Option<Format>,
     /// The partition columns of a new table; on Iceberg also day(ts), bucket(16, id) and the like
     #[arg(long, value_name = "A,B")]
@@ -332,6 +332,11 @@ impl Common {
             ..defaults
         }
     }
+}
+
+fn format_name() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::ALL.map(Format::name))
+        .try_map(|name| Format::named(&name).ok_or("no such format"))
 }
 
 /// The message leaves the text out, since it may be a secret.

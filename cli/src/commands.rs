@@ -1,19 +1,20 @@
 //! Each command: options from its arguments, a call into the library, and its report.
 
-use std::path::Path;
-
 use clap::CommandFactory;
 use indicatif::HumanBytes;
+use operations::api::sql::{Action, parse_statements, split_names};
+use operations::api::*;
+use report_text::advice;
+use report_text::escape::printable;
+use report_text::reports::{self, counted};
 use serde_json::json;
-use skipping_core::sql::{Action, parse_statements, split_names};
-use skipping_core::*;
+use table_io::input::read_text;
+use tables::Tables;
 
 use crate::args::*;
-use crate::reports::{self, counted};
 use crate::rows::{self, FileKind};
-use crate::screen::{Screen, printable};
-use crate::tables::Tables;
-use crate::{advice, page, upkeep};
+use crate::screen::Screen;
+use crate::{page, upkeep};
 
 /// Gives false if the command ran and found the table at fault.
 pub(crate) async fn run(command: Command, tables: &Tables, screen: &Screen) -> Result<bool> {
@@ -85,18 +86,6 @@ fn require_plain_files(report: &FilesReport) -> Result<()> {
     )))
 }
 
-/// A UTF-8 file, or standard input for `-`.
-fn read_text(path: &Path) -> Result<String> {
-    let text =
-        if path == Path::new("-") { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
-    text.map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidData => {
-            Error::invalid(format!("{} is not UTF-8 text; save it as UTF-8", path.display()))
-        }
-        _ => Error::from(error).context(format!("cannot read {}", path.display())),
-    })
-}
-
 fn predicate(filter: Where) -> Result<Option<String>> {
     filter.where_file.map_or(Ok(filter.predicate), |file| read_text(&file).map(Some))
 }
@@ -142,7 +131,7 @@ async fn scan(args: ScanArgs, tables: &Tables, screen: &Screen) -> Result<()> {
         no_skipping: args.no_skipping,
     };
     let table = tables.open(&args.table.table, args.table.at_version).await?;
-    let bytes_read = || table.info().storage.data_bytes_read();
+    let bytes_read = || table.storage().data_bytes_read();
     if args.count {
         let count = table.count(options).await?;
         return screen.result(&json!({ "count": count, "bytes_read": bytes_read() }), |_| count.to_string());
@@ -181,19 +170,9 @@ fn optimize_options(args: OptimizeArgs) -> Result<OptimizeOptions> {
     })
 }
 
-/// SQL text, or an exported query history if the file's name says so.
-pub fn read_workload(file: &Path) -> Result<Workload> {
-    let parse = match file.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("csv" | "tsv") => Workload::parse_csv,
-        Some("json" | "jsonl" | "ndjson") => Workload::parse_json,
-        _ => Workload::parse,
-    };
-    parse(&read_text(file)?).map_err(|error| error.context(format!("cannot read {}", file.display())))
-}
-
 fn advise_options(args: WorkloadArgs, given_name: Option<String>) -> Result<AdviseOptions> {
     let WorkloadArgs { workload, table_name, target_file_size } = args;
-    let workload = workload.as_deref().map(read_workload).transpose()?;
+    let workload = workload.as_deref().map(Workload::read).transpose()?;
     Ok(AdviseOptions { workload, table_name: table_name.or(given_name), target_file_size })
 }
 

@@ -3,21 +3,19 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, Date32Array, Int32Array, Int64Array, RecordBatch, RecordBatchIterator, StringArray};
 use indicatif::{HumanBytes, HumanCount};
+use operations::api::sql::parse_statements;
+use operations::api::{Error, Report, Result, ScanOptions, Table, WriteOptions};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use report_text::grid::Grid;
+use report_text::reports;
 use serde::Serialize;
 use serde_json::json;
-use skipping_core::arrow::array::{
-    ArrayRef, Date32Array, Int32Array, Int64Array, RecordBatch, RecordBatchIterator, StringArray,
-};
-use skipping_core::sql::parse_statements;
-use skipping_core::{Error, Report, Result, ScanOptions, Table, WriteOptions};
+use tables::{Format, Tables};
 
-use crate::grid::Grid;
-use crate::reports;
 use crate::screen::Screen;
-use crate::tables::{Format, Tables};
 
 const DAYS: i32 = 3;
 const ROWS_PER_DAY: i64 = 80_000;
@@ -109,7 +107,7 @@ pub(crate) async fn run(dir: Option<PathBuf>, format: Format, tables: &Tables, s
 async fn read_all(table: &Table) -> Result<Vec<Reading>> {
     let mut readings = Vec::new();
     for query in QUERIES {
-        let before = table.info().storage.data_bytes_read();
+        let before = table.storage().data_bytes_read();
         let scan = table.scan(ScanOptions::matching(query)).await?;
         let (files_read, files_total) = scan.files();
         let rows = scan.into_batches().await?.iter().map(|batch| batch.num_rows() as u64).sum();
@@ -118,7 +116,7 @@ async fn read_all(table: &Table) -> Result<Vec<Reading>> {
             rows,
             files_read,
             files_total,
-            bytes_read: table.info().storage.data_bytes_read() - before,
+            bytes_read: table.storage().data_bytes_read() - before,
         });
     }
     Ok(readings)

@@ -1,10 +1,10 @@
 //! Single values as text.
 
-use skipping_core::arrow::array::{Array, AsArray, Int64Array};
-use skipping_core::arrow::compute::cast;
-use skipping_core::arrow::datatypes::{DataType, Int64Type};
-use skipping_core::arrow::error::ArrowError;
-use skipping_core::arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::array::{Array, AsArray, Int64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 /// The Gregorian calendar repeats after this many days, which are 400 years.
 const CYCLE_DAYS: i64 = 146_097;
@@ -44,7 +44,7 @@ fn far_time(value: &dyn Array) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use skipping_core::arrow::array::{Date32Array, TimestampMicrosecondArray};
+    use arrow::array::{Date32Array, TimestampMicrosecondArray};
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use skipping_core::Progress;
+use operations::api::Progress;
 
 #[derive(Default)]
 pub(crate) struct Bar(Mutex<Option<ProgressBar>>);

@@ -5,17 +5,17 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-use skipping_core::arrow::array::{Array, AsArray, ListArray, MapArray, RecordBatch};
-use skipping_core::arrow::datatypes::{DataType, FieldRef};
-use skipping_core::arrow::error::ArrowError;
-use skipping_core::arrow::json::writer::{
+use arrow::array::{Array, AsArray, ListArray, MapArray, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef};
+use arrow::error::ArrowError;
+use arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder, make_encoder,
 };
-use skipping_core::{Error, Result, Scan, Type, Value};
+use futures::TryStreamExt;
+use operations::api::{Error, Result, Scan, Type, Value};
+use report_text::grid::Grid;
 
 use crate::formatter::Formatter;
-use crate::grid::Grid;
 use crate::screen::Screen;
 
 #[derive(Clone, Copy, PartialEq)]

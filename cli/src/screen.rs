@@ -1,13 +1,13 @@
 //! Results go to stdout, and progress and notes to stderr. No control character from a table
 //! reaches either raw.
 
-use std::borrow::Cow;
 use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use operations::api::{Error, Progress, Result};
+use report_text::escape::{printable, printable_json};
 use serde::Serialize;
-use skipping_core::{Error, Progress, Result};
 
 use crate::args::Common;
 use crate::progress::Bar;
@@ -45,7 +45,7 @@ impl Screen {
 
     /// JSON escapes only the controls below U+0020, and terminals act on some others too.
     pub(crate) fn print_json(&self, json: &str) -> Result<()> {
-        self.write(&escape(json, |character| character != '\n', |character| format!("\\u{:04x}", u32::from(character))))
+        self.write(&printable_json(json))
     }
 
     /// Prints text that is all our own.
@@ -91,21 +91,4 @@ impl Screen {
     fn clear_bar(&self) {
         self.bar.iter().for_each(|bar| bar.clear());
     }
-}
-
-/// Text with its control characters spelled out.
-pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    escape(text, |_| true, |character| character.escape_default().collect())
-}
-
-fn escape(text: &str, applies: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> Cow<'_, str> {
-    // The bidirectional overrides are not controls to Unicode, but they reorder the rest of a line.
-    let is_unsafe = |character: char| {
-        (character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
-            && applies(character)
-    };
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    text.chars().map(|character| if is_unsafe(character) { spell(character) } else { character.into() }).collect()
 }

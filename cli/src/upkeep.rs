@@ -1,15 +1,17 @@
 //! `maintain` over several tables. One that fails does not stop the others.
 
+use operations::api::{Error, ErrorKind, MaintainOptions, MaintainReport, Result};
+use report_text::advice;
+use report_text::escape::printable;
 use serde::Serialize;
 use serde_json::json;
-use skipping_core::{Error, ErrorKind, MaintainOptions, MaintainReport, Result};
+use tables::Tables;
 
-use crate::advice;
-use crate::screen::{Screen, printable};
-use crate::tables::Tables;
+use crate::panics::without_panics;
+use crate::screen::Screen;
 
 #[derive(Serialize)]
-struct Outcome {
+struct TableResult {
     table: String,
     #[serde(flatten)]
     report: Option<MaintainReport>,
@@ -42,20 +44,20 @@ pub(crate) async fn run(
             let (mut opened, mut options) = (tables.open(&table, None).await?, options.clone());
             // Tables of one name are told apart by their folders' parents.
             let has_namesake = last_names.iter().filter(|name| **name == last_name(&table)).count() > 1;
-            let path = (has_namesake && tables.catalog.is_none()).then(|| opened.info().storage.root().to_owned());
+            let path = (has_namesake && tables.catalog.is_none()).then(|| opened.storage().root().to_owned());
             options.advise.table_name = options.advise.table_name.or(tables.qualified_name(&table)).or(path);
             opened.maintain(options).await
         };
-        match crate::without_panics(maintain).await {
+        match without_panics(maintain).await {
             Ok(report) => {
                 options.max_bytes = options.max_bytes.map(|most| most.saturating_sub(report.bytes_rewritten));
                 screen.print_step(&format!("{}: {}", printable(&table), advice::upkeep(&report)))?;
-                outcomes.push(Outcome { table, report: Some(report), error: None });
+                outcomes.push(TableResult { table, report: Some(report), error: None });
             }
             Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
             Err(error) => {
                 screen.error(&error.clone().context(&table));
-                outcomes.push(Outcome { table, report: None, error: Some(error.to_string()) });
+                outcomes.push(TableResult { table, report: None, error: Some(error.to_string()) });
             }
         }
     }

@@ -6,10 +6,10 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::ipc::writer::{FileWriter, StreamWriter};
+use parquet::arrow::ArrowWriter;
 use serde_json::{Value as Json, json};
-use skipping_core::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
-use skipping_core::arrow::ipc::writer::{FileWriter, StreamWriter};
-use skipping_core::parquet::arrow::ArrowWriter;
 
 struct Folder(tempfile::TempDir);
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use skipping_core::Properties;
+use skipping_core::properties::Properties;
 
 pub(crate) type TextMap = BTreeMap<String, Option<String>>;
 
@@ -93,4 +93,9 @@ pub(crate) struct DeletionVector {
     pub(crate) offset: Option<i32>,
     pub(crate) size_in_bytes: i32,
     pub(crate) cardinality: i64,
+}
+
+/// The present moment, as actions record it.
+pub(crate) fn now_ms() -> i64 {
+    chrono::Utc::now().timestamp_millis()
 }

@@ -1,8 +1,8 @@
 //! The kernel's listing, as `add` actions.
 
-use skipping_core::arrow::array::{Array, ArrayRef, AsArray, StructArray};
-use skipping_core::arrow::datatypes::{Int32Type, Int64Type};
-use skipping_core::{Error, Result};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray};
+use arrow::datatypes::{Int32Type, Int64Type};
+use skipping_core::error::{Error, Result};
 
 use crate::actions::{Add, DeletionVector, FileFields, TextMap};
 use crate::translation::PATH_TAG;

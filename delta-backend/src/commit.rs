@@ -4,20 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use futures::TryStreamExt;
 use serde_json::{Value as Json, json};
-use skipping_core::backend::{Change, NewFile, Outcome, Rewrite};
-use skipping_core::{DataFile, Error, Result};
+use skipping_core::backend::{Change, CommitOutcome, DataFile, NewFile, Rewrite};
+use skipping_core::error::{Error, Result};
 
-use crate::actions::{Action, Add, FileFields, Metadata, Remove, TextMap};
+use crate::actions::{Action, Add, FileFields, Metadata, Remove, TextMap, now_ms};
 use crate::configuration::Configuration;
 use crate::stats::EXTRA_TAG;
 use crate::table::{CLUSTERING_PROVIDER, DeltaTable};
 use crate::{partition, paths};
 
 const ROW_TRACKING_DOMAIN: &str = "delta.rowTracking";
-
-pub(crate) fn now_ms() -> i64 {
-    chrono::Utc::now().timestamp_millis()
-}
 
 struct Commit<'a> {
     table: &'a DeltaTable,
@@ -35,7 +31,7 @@ struct Summary {
     metrics: Vec<(&'static str, u64)>,
 }
 
-pub(crate) async fn commit(table: &DeltaTable, change: &Change) -> Result<Outcome<Option<i64>>> {
+pub(crate) async fn commit(table: &DeltaTable, change: &Change) -> Result<CommitOutcome<Option<i64>>> {
     let assigns_row_ids =
         table.protocol.lists("rowTracking") && !table.configuration.is_on("delta.rowTrackingSuspended");
     let last_row_id = match assigns_row_ids {
@@ -65,7 +61,7 @@ pub(crate) async fn commit(table: &DeltaTable, change: &Change) -> Result<Outcom
         content.push(b'\n');
     }
     let outcome = table.log.storage.commit(&table.log.commit_location(commit.version), content.into()).await?;
-    if matches!(outcome, Outcome::Committed(())) && commit.is_due_a_checkpoint(change) {
+    if matches!(outcome, CommitOutcome::Committed(())) && commit.is_due_a_checkpoint(change) {
         // The commit stands without its checkpoint, which only makes readers quicker.
         drop(checkpoint(table, commit.version).await);
     }
@@ -176,7 +172,7 @@ impl Commit<'_> {
         })
     }
 
-    fn set_properties(&mut self, properties: &skipping_core::Properties) -> Summary {
+    fn set_properties(&mut self, properties: &skipping_core::properties::Properties) -> Summary {
         let old = &self.table.metadata;
         self.actions.push(Action::MetaData(Metadata { configuration: properties.clone(), ..old.clone() }));
         let set: HashMap<_, _> =

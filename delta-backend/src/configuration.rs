@@ -4,8 +4,8 @@
 //! and silently takes its default for any other. So values are respelled once, here, for us and for the kernel alike.
 
 use skipping_core::backend::{Codec, Operation, ParquetSettings};
-use skipping_core::properties::{read, unreadable};
-use skipping_core::{Error, Properties, Result};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::{Properties, read, unreadable};
 
 use crate::actions::Protocol;
 use crate::interval;

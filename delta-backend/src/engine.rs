@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
 use bytes::Bytes;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::engine::arrow_utils::fix_nested_null_masks;
@@ -15,12 +17,12 @@ use delta_kernel::{
     FileSize, FileSlice, FilteredEngineData, JsonHandler, ParquetFooter, ParquetHandler, PredicateRef, StorageHandler,
 };
 use deltalake_core::logstore::{StorageConfig, default_logstore};
-use skipping_core::arrow::array::RecordBatch;
-use skipping_core::arrow::error::ArrowError;
-use skipping_core::backend::read_parquet;
-use skipping_core::object_store::prefix::PrefixStore;
-use skipping_core::object_store::{GetOptions, GetRange};
-use skipping_core::{Error, Result, Storage};
+use object_store::prefix::PrefixStore;
+use object_store::{GetOptions, GetRange};
+use skipping_core::error::{Error, Result};
+use table_io::read::read_parquet;
+use table_io::resources::IoBridge;
+use table_io::storage::Storage;
 use tokio::runtime::Handle;
 use url::Url;
 
@@ -32,7 +34,7 @@ pub(crate) const TABLE_URL: &str = "memory:///";
 pub(crate) struct StoreEngine {
     inner: Arc<dyn Engine>,
     storage: Storage,
-    runtime: Handle,
+    io: IoBridge,
     /// Checkpoints of this version and later are hidden, and then so is the pointer to the last one.
     hidden_from: Option<u64>,
 }
@@ -43,7 +45,7 @@ impl StoreEngine {
         let url = Url::parse(TABLE_URL).map_err(Error::internal)?;
         let _inside = runtime.enter();
         let inner = default_logstore(folder.clone(), folder, &url, &StorageConfig::default()).engine(None);
-        Ok(Self { inner, storage, runtime: runtime.clone(), hidden_from: None })
+        Ok(Self { inner, storage, io: IoBridge::to(runtime.clone()), hidden_from: None })
     }
 
     pub(crate) fn hiding_checkpoints_from(&self, version: u64) -> Self {
@@ -62,8 +64,7 @@ impl StoreEngine {
         }
         let path = self.storage.path(&self.location(&url)).map_err(for_kernel)?;
         let options = GetOptions { range: range.map(GetRange::Bounded), ..GetOptions::default() };
-        let bytes =
-            self.runtime.block_on(async { self.storage.store().get_opts(&path, options).await?.bytes().await })?;
+        let bytes = self.io.wait(async { self.storage.store().get_opts(&path, options).await?.bytes().await })?;
         // A version's checksum repeats the schema. Without it, the kernel takes the schema from the actions.
         if url.path().ends_with(".crc") && user_types::may_be_in(&String::from_utf8_lossy(&bytes)) {
             return hidden();
@@ -119,8 +120,7 @@ impl ParquetHandler for StoreEngine {
         _: Option<PredicateRef>,
     ) -> DeltaResult<FileDataReadResultIterator> {
         let files = files.iter().map(|file| (self.location(&file.location), file.size)).collect();
-        let batches =
-            read_parquet(&self.storage, &self.runtime, files, schema::fields(&schema, false).map_err(for_kernel)?);
+        let batches = read_parquet(&self.storage, &self.io, files, schema::fields(&schema, false).map_err(for_kernel)?);
         // The kernel looks at a member without looking at the struct around it, so it needs the struct's nulls there too.
         let convert =
             |batch: RecordBatch| Box::new(ArrowEngineData::new(fix_nested_null_masks(batch.into()).into())) as _;
@@ -131,7 +131,7 @@ impl ParquetHandler for StoreEngine {
     fn write_parquet_file(&self, url: Url, actions: FileDataReadResultIterator) -> DeltaResult<()> {
         let written = self.location(&url);
         self.inner.parquet_handler().write_parquet_file(url, translated(actions, translation::for_checkpoint))?;
-        self.runtime.block_on(self.storage.sync(&written)).map_err(for_kernel)
+        self.io.wait(self.storage.sync(&written)).map_err(for_kernel)
     }
 
     fn read_parquet_footer(&self, file: &FileMeta) -> DeltaResult<ParquetFooter> {

@@ -1,6 +1,6 @@
 //! Data skipping, ANALYZE and OPTIMIZE ZORDER for Delta Lake tables.
 //!
-//! This crate re-exports all of `skipping-core`, `arrow` and `object_store`, so it is the only
+//! This crate re-exports lakeskip's API, `arrow` and `object_store`, so it is the only
 //! dependency that a program needs. `examples/delta.rs` runs the whole job.
 //!
 //! ```no_run
@@ -15,9 +15,11 @@
 
 mod actions;
 mod adds;
+mod backend;
 mod commit;
 mod configuration;
 mod engine;
+mod format;
 mod interval;
 mod log;
 mod partition;
@@ -31,23 +33,10 @@ mod table;
 mod translation;
 mod user_types;
 
-pub use skipping_core::*;
-pub use source::DeltaSource;
-
 use arrow::array::RecordBatchReader;
 
-const FORMAT: properties::Format = properties::Format {
-    name: "delta",
-    target_size_key: "delta.targetFileSize",
-    column_stats_prefix: None,
-    stores_partition_columns: false,
-    counts_null_containers: true,
-    lists_boolean_and_binary: false,
-    max_covers_nan: true,
-    has_empty_partition_values: false,
-    rebases_legacy_calendar: true,
-    has_manifests: false,
-};
+pub use operations::api::*;
+pub use source::DeltaSource;
 
 /// Opens the newest version of the table in a folder or at `s3://bucket/prefix`.
 ///

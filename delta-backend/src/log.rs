@@ -3,15 +3,16 @@
 use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
+use arrow::array::RecordBatch;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::scan::StatsOptions;
 use delta_kernel::{DeltaResult, Engine, Snapshot};
 use futures::stream::{BoxStream, StreamExt};
+use object_store::ObjectStoreExt;
 use serde_json::Value as Json;
-use skipping_core::arrow::array::RecordBatch;
-use skipping_core::backend::RoaringTreemap;
-use skipping_core::object_store::ObjectStoreExt;
-use skipping_core::{Error, ErrorKind, HistoryEntry, Result, Storage};
+use skipping_core::backend::{HistoryEntry, RoaringTreemap};
+use skipping_core::error::{Error, ErrorKind, Result};
+use table_io::storage::Storage;
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 

@@ -1,7 +1,9 @@
 //! Partition values, which the log holds as text.
 
 use skipping_core::backend::{Partition, PartitionField};
-use skipping_core::{Error, ErrorKind, Result, Schema, Type, Value};
+use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::schema::{Schema, Type};
+use skipping_core::value::Value;
 
 use crate::actions::TextMap;
 

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rand::distr::{Alphanumeric, SampleString};
-use skipping_core::backend::{Placement, without_dots};
-use skipping_core::{Error, Result, Storage};
+use skipping_core::backend::Placement;
+use skipping_core::error::{Error, Result};
+use table_io::storage::{Storage, without_dots};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/').remove(b'=');
 

@@ -2,7 +2,9 @@
 
 use delta_kernel::schema::StructType;
 use skipping_core::backend::Operation;
-use skipping_core::{Error, Field, Properties, Result, Type};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::Properties;
+use skipping_core::schema::{Field, Type};
 
 use crate::actions::Protocol;
 use crate::schema::all_fields;

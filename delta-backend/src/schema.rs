@@ -1,7 +1,8 @@
 //! Delta's schema to and from core's.
 
 use delta_kernel::schema::{ArrayType, DataType, MapType, MetadataValue, PrimitiveType, StructField, StructType};
-use skipping_core::{Error, Field, Result, Type};
+use skipping_core::error::{Error, Result};
+use skipping_core::schema::{Field, Type};
 
 use crate::user_types;
 

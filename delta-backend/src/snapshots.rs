@@ -7,13 +7,14 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use arrow::array::{AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::compute::filter_record_batch;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::StatsOptions;
 use delta_kernel::table_configuration::TableConfiguration;
 use delta_kernel::{DeltaResult, Error as KernelError, Snapshot, StorageHandler};
-use skipping_core::arrow::array::{AsArray, BooleanArray, RecordBatch, StringArray};
-use skipping_core::arrow::compute::filter_record_batch;
-use skipping_core::{Error, ErrorKind, Properties, object_store};
+use skipping_core::error::{Error, ErrorKind};
+use skipping_core::properties::Properties;
 use url::Url;
 
 use crate::configuration::{Configuration, STATS_AS_JSON, STATS_AS_STRUCT};

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use skipping_core::backend::Backend;
-use skipping_core::{Field, Properties, Result, Storage, TableSource};
+use skipping_core::error::Result;
+use skipping_core::properties::Properties;
+use skipping_core::schema::Field;
+use table_io::source::{DynBackend, TableSource};
+use table_io::storage::Storage;
 
 use crate::log::Log;
 use crate::table::DeltaTable;
@@ -29,7 +32,7 @@ impl DeltaSource {
 
 #[async_trait]
 impl TableSource for DeltaSource {
-    async fn load(&self, version: Option<i64>) -> Result<Option<Arc<dyn Backend>>> {
+    async fn load(&self, version: Option<i64>) -> Result<Option<Arc<DynBackend>>> {
         Ok(DeltaTable::load(Log::new(self.storage.clone())?, version).await?.map(|table| Arc::new(table) as _))
     }
 
@@ -38,7 +41,7 @@ impl TableSource for DeltaSource {
         fields: Vec<Field>,
         partition_by: &[String],
         properties: Properties,
-    ) -> Result<Arc<dyn Backend>> {
+    ) -> Result<Arc<DynBackend>> {
         Ok(Arc::new(DeltaTable::draft(Log::new(self.storage.clone())?, fields, partition_by, properties)?))
     }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use delta_kernel::Snapshot;
 use delta_kernel::scan::StatsOptions;
 use delta_kernel::schema::StructType;
@@ -10,23 +9,21 @@ use futures::stream::{self, BoxStream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
-use skipping_core::backend::{
-    Backend, Change, Deletes, FileRequest, Lineage, Listing, Operation, Outcome, PartitionField, RoaringTreemap,
-    StoredColumn,
-};
-use skipping_core::properties::{NativeRules, Selection};
-use skipping_core::{
-    ColumnId, DataFile, Error, Field, FileStats, HistoryEntry, Properties, Result, Schema, TableInfo, Type,
-};
+use skipping_core::backend::{DataFile, Deletes, FileRequest, Lineage, Listing, PartitionField, TableInfo};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::{NativeRules, Properties, Selection};
+use skipping_core::schema::{ColumnId, Field, Schema, Type};
+use skipping_core::stats::FileStats;
 
-use crate::actions::{Add, Metadata, Protocol};
+use crate::actions::{Add, Metadata, Protocol, now_ms};
 use crate::adds::AddBatch;
-use crate::configuration::{self, Configuration, MAPPING_MODE, MAX_COLUMN_ID, STATS_AS_JSON};
+use crate::configuration::{Configuration, MAPPING_MODE, MAX_COLUMN_ID, STATS_AS_JSON};
+use crate::format::FORMAT;
 use crate::log::Log;
 use crate::partition::{EXACT_SPEC, ZONELESS_SPEC};
 use crate::paths::{DataFolders, location};
-use crate::stats::{self, Decoder, EXTRA_TAG};
-use crate::{FORMAT, commit, partition, schema, user_types};
+use crate::stats::{Decoder, EXTRA_TAG};
+use crate::{partition, schema, stats, user_types};
 
 /// The name under which Spark and we cluster a table with clustering columns.
 pub(crate) const CLUSTERING_PROVIDER: &str = "liquid";
@@ -40,8 +37,8 @@ pub(crate) struct DeltaTable {
     pub(crate) metadata: Metadata,
     pub(crate) configuration: Configuration,
     pub(crate) info: TableInfo,
-    is_mapped: bool,
-    delta_schema: Arc<StructType>,
+    pub(crate) is_mapped: bool,
+    pub(crate) delta_schema: Arc<StructType>,
     was_float: Vec<ColumnId>,
 }
 
@@ -81,8 +78,7 @@ impl DeltaTable {
         if let Some(id) = last_column_id {
             configuration.extend([(MAPPING_MODE.into(), "name".into()), (MAX_COLUMN_ID.into(), id.to_string())]);
         }
-        let rest =
-            [("format", json!({"provider": "parquet", "options": {}})), ("createdTime", json!(commit::now_ms()))];
+        let rest = [("format", json!({"provider": "parquet", "options": {}})), ("createdTime", json!(now_ms()))];
         let metadata = Metadata {
             id: uuid::Uuid::new_v4().to_string(),
             schema_string: serde_json::to_string(&delta_schema).map_err(Error::internal)?,
@@ -122,7 +118,7 @@ impl DeltaTable {
             format: &FORMAT,
             id: None,
             sql_name: skipping_core::sql::quote(log.storage.root()),
-            storage: log.storage.clone(),
+            location: log.storage.root().to_owned(),
             commits_by_put: true,
             version: None,
             sequence: -1,
@@ -170,7 +166,7 @@ impl DeltaTable {
     }
 
     /// Spark refuses every later change of metadata to a table whose statistics list names such a column.
-    fn require_no_listed_user_type(&self, properties: &Properties) -> Result<()> {
+    pub(crate) fn require_no_listed_user_type(&self, properties: &Properties) -> Result<()> {
         let key = FORMAT.stats_columns_key();
         let Some(list) = properties.get(&key).filter(|list| self.info.properties.get(&key) != Some(list)) else {
             return Ok(());
@@ -197,7 +193,7 @@ impl DeltaTable {
         self.snapshot.clone().map_or_else(|| stream::empty().boxed(), |snapshot| self.log.live_files(snapshot, stats))
     }
 
-    fn decoder(&self, columns: impl Iterator<Item = ColumnId>, as_stored: bool) -> Decoder {
+    pub(crate) fn decoder(&self, columns: impl Iterator<Item = ColumnId>, as_stored: bool) -> Decoder {
         Decoder::new(
             &self.info.schema,
             columns,
@@ -218,7 +214,7 @@ impl DeltaTable {
     }
 
     /// Files are judged one by one as they are decoded, so that a skipped one never leaves the cache.
-    fn listing(&self, decoder: &Decoder, request: &FileRequest, batch: &AddBatch) -> Result<Listing> {
+    pub(crate) fn listing(&self, decoder: &Decoder, request: &FileRequest, batch: &AddBatch) -> Result<Listing> {
         let mut listing = Listing::default();
         for add in batch.adds()? {
             let file = self.data_file(decoder, add?)?;
@@ -262,7 +258,7 @@ fn ours<T: DeserializeOwned>(action: impl Serialize) -> Result<T> {
     serde_json::to_value(action).and_then(serde_json::from_value).map_err(Error::internal)
 }
 
-fn selection(
+pub(crate) fn selection(
     schema: &Schema,
     delta_schema: &StructType,
     partitioning: &[PartitionField],
@@ -274,7 +270,7 @@ fn selection(
     Selection::resolve(&FORMAT, schema, &partition_columns, properties, rules)
 }
 
-fn lineage_fields(protocol: &Protocol, configuration: &Configuration) -> Result<Option<[Field; 2]>> {
+pub(crate) fn lineage_fields(protocol: &Protocol, configuration: &Configuration) -> Result<Option<[Field; 2]>> {
     let field = |key: &str| match configuration.get(key) {
         Some(name) => Ok(Field::new(name, Type::Long)),
         None => {
@@ -288,103 +284,4 @@ fn lineage_fields(protocol: &Protocol, configuration: &Configuration) -> Result<
         field("delta.rowTracking.materializedRowIdColumnName")?,
         field("delta.rowTracking.materializedRowCommitVersionColumnName")?,
     ]))
-}
-
-#[async_trait]
-impl Backend for DeltaTable {
-    fn info(&self) -> &TableInfo {
-        &self.info
-    }
-
-    fn pin(&self) -> Vec<u8> {
-        serde_json::json!(self.info.version).to_string().into()
-    }
-
-    fn check(&self, operation: Operation) -> Result<()> {
-        self.protocol.check_write(operation, &self.delta_schema, &self.info.properties)?;
-        self.configuration.check(operation)?;
-        lineage_fields(&self.protocol, &self.configuration)?;
-        match schema::renamed_field(&self.delta_schema) {
-            Some(field) if !self.is_mapped => Err(Error::unsupported(format!(
-                "the schema maps the column `{}` to another name, but '{MAPPING_MODE}' is not set, so its values \
-                 could be lost; set the property with Spark",
-                field.name
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// Only a table with column mapping can drop a column, and its ids are never used again.
-    fn was_dropped(&self, column: &StoredColumn) -> bool {
-        let schema = &self.info.schema;
-        let max_id = self.configuration.get(MAX_COLUMN_ID).and_then(|text| text.parse::<i32>().ok());
-        match column.id {
-            _ if !self.is_mapped => false,
-            Some(id) => max_id.is_some_and(|max_id| id <= max_id) && schema.with_field_id(id).is_none(),
-            // The file is older than the mapping, which numbered the columns of that time from 1. Had any of the
-            // table's present columns been among them, it would have one of the first ids.
-            None => {
-                let is_newer = |field: &Field| field.id.is_some_and(|id| id as usize > column.position + 1);
-                let is_partition = |field: &&Field| self.metadata.partition_columns.contains(&field.name);
-                schema.fields().iter().filter(|field| !is_partition(field)).all(is_newer)
-            }
-        }
-    }
-
-    fn files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>> {
-        let (threads, decoder) = (request.threads, self.decoder(request.columns.iter().copied(), request.as_stored));
-        let shared = Arc::new((self.clone(), decoder, request));
-        let decode = move |batch: Result<AddBatch>| {
-            let shared = shared.clone();
-            async move { tokio::task::spawn_blocking(move || shared.0.listing(&shared.1, &shared.2, &batch?)).await? }
-        };
-        self.adds(true).map(decode).buffered(threads).boxed()
-    }
-
-    async fn deleted_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
-        match file.deletes.positions.first() {
-            Some(vector) => self.log.deleted_rows(serde_json::from_str(vector).map_err(Error::internal)?).await,
-            None => Ok(RoaringTreemap::new()),
-        }
-    }
-
-    fn stored_form(&self, file: &DataFile) -> FileStats {
-        let (stats, extra) = self.encode_stats(file.rows.unwrap_or(0), &file.stats, file.has_deletes(), None);
-        self.decoder(file.stats.keys().copied(), true).decode(Some(&stats), extra.as_deref()).1
-    }
-
-    fn complete_properties(&self, wanted: Properties) -> Result<Properties> {
-        let properties = configuration::checked_change(&self.protocol, &self.info.properties, wanted)?;
-        self.require_no_listed_user_type(&properties)?;
-        let after =
-            selection(&self.info.schema, &self.delta_schema, self.info.partition_fields(EXACT_SPEC), &properties);
-        match self
-            .info
-            .clustering
-            .iter()
-            .find(|&&key| after.detail(key).is_none() && self.info.selection.detail(key).is_some())
-        {
-            Some(&key) => Err(Error::invalid(format!(
-                "the table is clustered by {}, which must keep its statistics; include it",
-                self.info.schema[key]
-            ))),
-            None => Ok(properties),
-        }
-    }
-
-    async fn commit(&self, change: &Change) -> Result<Outcome<Option<i64>>> {
-        commit::commit(self, change).await
-    }
-
-    async fn refresh(&self) -> Result<Arc<dyn Backend>> {
-        Ok(Arc::new(match Self::load(self.log.clone(), None).await? {
-            Some(newest) => newest,
-            None if self.snapshot.is_none() => self.clone(),
-            None => return Err(self.info.vanished()),
-        }))
-    }
-
-    async fn history(&self) -> Result<Vec<HistoryEntry>> {
-        self.log.history().await
-    }
 }

@@ -6,10 +6,10 @@
 
 use std::sync::Arc;
 
-use skipping_core::arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch, StringArray, StructArray};
-use skipping_core::arrow::buffer::{NullBuffer, OffsetBuffer};
-use skipping_core::arrow::datatypes::DataType;
-use skipping_core::arrow::error::ArrowError;
+use arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch, StringArray, StructArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 
 use crate::paths::replay_key;
 use crate::user_types;

@@ -4,22 +4,21 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use iceberg::spec::{ManifestContentType, ManifestFile};
-use skipping_core::backend::{Change, NewFile, Outcome, Rewrite};
-use skipping_core::{DataFile, Error, Result};
+use skipping_core::backend::{Change, CommitOutcome, DataFile, NewFile, Rewrite};
+use skipping_core::error::{Error, Result};
 use uuid::Uuid;
 
 use crate::deletes::Survivors;
-use crate::listing::READ_AHEAD;
 use crate::manifest::{Entry, ManifestWriter, Status, write_list};
 use crate::metadata::{Snapshot, Update};
 use crate::schema;
 use crate::summary::{AUTOMATIC_NOTE, Summary, ZORDER_BY_NOTE};
-use crate::table::IcebergTable;
+use crate::table::{IcebergTable, READ_AHEAD};
 
 /// Keeps a manifest near Iceberg's target of 8 MB.
 const MANIFEST_ENTRIES: usize = 8192;
 
-pub(crate) async fn commit(table: &IcebergTable, change: &Change) -> Result<Outcome<Option<i64>>> {
+pub(crate) async fn commit(table: &IcebergTable, change: &Change) -> Result<CommitOutcome<Option<i64>>> {
     let mut next = NextSnapshot::new(table);
     let publish = async {
         let update = match change {
@@ -33,8 +32,8 @@ pub(crate) async fn commit(table: &IcebergTable, change: &Change) -> Result<Outc
         Ok(table.catalog.publish(&table.version, &update).await?.with(version))
     };
     let outcome = publish.await;
-    if matches!(outcome, Err(_) | Ok(Outcome::LostRace)) {
-        table.info.storage.discard(next.written).await;
+    if matches!(outcome, Err(_) | Ok(CommitOutcome::LostRace)) {
+        table.version.storage.discard(next.written).await;
     }
     outcome
 }
@@ -133,7 +132,7 @@ impl<'a> NextSnapshot<'a> {
             .info
             .schema
             .leaves()
-            .filter(|(_, column)| column.field.ty == skipping_core::Type::Variant)
+            .filter(|(_, column)| column.field.ty == skipping_core::schema::Type::Variant)
             .filter_map(|(_, column)| column.field.id)
             .collect();
         self.edit(ManifestContentType::Data, |next, entry| {
@@ -252,7 +251,7 @@ impl<'a> NextSnapshot<'a> {
 
     async fn store(&mut self, location: String, bytes: Vec<u8>) -> Result<()> {
         self.written.push(location.clone());
-        self.table.info.storage.write(&location, bytes.into()).await
+        self.table.version.storage.write(&location, bytes.into()).await
     }
 
     async fn finish(&mut self, operation: &str) -> Result<Update> {

@@ -3,13 +3,17 @@
 
 use std::collections::HashMap;
 
-use skipping_core::backend::{Codec, ColumnSettings, ParquetSettings};
-use skipping_core::properties::{read, read_positive};
-use skipping_core::{ColumnId, Error, Properties, Result, Schema, TableInfo};
+use skipping_core::backend::{Codec, ColumnSettings, ParquetSettings, TableInfo};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::{Properties, read, read_positive};
+use skipping_core::schema::{ColumnId, Schema};
 
 use crate::create::FORMAT_VERSION;
-use crate::locations::{OBJECT_STORAGE, PARTITIONED_PATHS};
-use crate::{FORMAT, metrics, schema};
+use crate::format::FORMAT;
+use crate::{metrics, schema};
+
+pub(crate) const OBJECT_STORAGE: &str = "write.object-storage.enabled";
+pub(crate) const PARTITIONED_PATHS: &str = "write.object-storage.partitioned-paths";
 
 const FILE_FORMAT: &str = "write.format.default";
 const METADATA_CODEC: &str = "write.metadata.compression-codec";

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use iceberg::spec::{self, FormatVersion, PartitionSpec, SortOrder, TableMetadataBuilder, Transform};
 use serde_json::{Value as Json, json};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::Properties;
+use skipping_core::schema::{Field, Schema, Type};
 use skipping_core::sql::split_names;
-use skipping_core::{Error, Field, Properties, Result, Schema, Type};
 
 use crate::schema::iceberg_field;
 

@@ -1,6 +1,6 @@
 //! Data skipping, ANALYZE and OPTIMIZE ZORDER for Apache Iceberg tables.
 //!
-//! This crate re-exports all of `skipping-core`, `arrow` and `object_store`, so it is the only
+//! This crate re-exports lakeskip's API, `arrow` and `object_store`, so it is the only
 //! dependency that a program needs. `examples/iceberg.rs` runs the whole job.
 //!
 //! ```no_run
@@ -14,13 +14,15 @@
 //! ```
 
 mod avro;
+mod backend;
 mod bounds;
 mod catalog;
 mod commit;
 mod configuration;
 mod create;
 mod deletes;
-mod listing;
+mod entry_stats;
+mod format;
 mod locations;
 mod manifest;
 mod metadata;
@@ -29,29 +31,17 @@ mod partition;
 mod schema;
 mod sort_order;
 mod source;
+mod state;
 mod summary;
 mod table;
-
-pub use catalog::CatalogOptions;
-pub use skipping_core::*;
-pub use source::IcebergSource;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
 
-const FORMAT: properties::Format = properties::Format {
-    name: "iceberg",
-    target_size_key: "write.target-file-size-bytes",
-    column_stats_prefix: Some(metrics::COLUMN_PREFIX),
-    stores_partition_columns: true,
-    counts_null_containers: false,
-    lists_boolean_and_binary: true,
-    max_covers_nan: false,
-    has_empty_partition_values: true,
-    rebases_legacy_calendar: false,
-    has_manifests: true,
-};
+pub use catalog::CatalogOptions;
+pub use operations::api::*;
+pub use source::IcebergSource;
 
 /// Opens the newest version of the table in a folder or at `s3://bucket/prefix`, or the version in
 /// a `.metadata.json` file.

@@ -4,12 +4,12 @@
 //! taken to be under the folder that was opened, for reads and for writes.
 
 use skipping_core::backend::Placement;
-use skipping_core::{Error, Properties, Result, Storage};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::Properties;
+use table_io::storage::Storage;
 
-use crate::configuration::flag;
+use crate::configuration::{OBJECT_STORAGE, PARTITIONED_PATHS, flag};
 
-pub(crate) const OBJECT_STORAGE: &str = "write.object-storage.enabled";
-pub(crate) const PARTITIONED_PATHS: &str = "write.object-storage.partitioned-paths";
 pub(crate) const METADATA_PATH: &str = "write.metadata.path";
 const PROVIDER: &str = "write.location-provider.impl";
 

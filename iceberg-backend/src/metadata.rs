@@ -5,8 +5,8 @@ use std::io::Read;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
-use skipping_core::properties::unreadable;
-use skipping_core::{Error, Properties, Result};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::{Properties, unreadable};
 
 use crate::configuration;
 

@@ -3,13 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skipping_core::properties::{Choice, DEFAULT_INDEXED_COLUMNS, NativeRules, Reason, Selection, lookup, read};
-use skipping_core::{Detail, Error, Field, Properties, Result, Schema, Type};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::{
+    Choice, DEFAULT_INDEXED_COLUMNS, NativeRules, Properties, Reason, Selection, lookup, read,
+};
+use skipping_core::schema::{Field, Schema, Type};
+use skipping_core::stats::Detail;
 
-use crate::FORMAT;
+use crate::format::{COLUMN_PREFIX, FORMAT};
 
 const DEFAULT_KEY: &str = "write.metadata.metrics.default";
-pub(crate) const COLUMN_PREFIX: &str = "write.metadata.metrics.column.";
 const INFERRED_KEY: &str = "write.metadata.metrics.max-inferred-column-defaults";
 const BUILT_IN: Detail = Detail::Bounds { prefix: Some(16) };
 const BUILT_IN_INFERRED: usize = 100;

@@ -7,7 +7,9 @@ use iceberg::spec::{Datum, Transform as Kind};
 use iceberg::transform::create_transform_function;
 use serde_json::Value as Json;
 use skipping_core::backend::{PartitionField, Transform};
-use skipping_core::{Error, ErrorKind, Result, Schema, Type, Value};
+use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::schema::{Schema, Type};
+use skipping_core::value::Value;
 
 use crate::{bounds, schema};
 

@@ -8,8 +8,10 @@ use iceberg::spec::{
 };
 use serde::Deserialize;
 use serde_json::Value as Json;
-use skipping_core::properties::read;
-use skipping_core::{Error, Field, Properties, Result, Schema, Type, Value};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::{Properties, read};
+use skipping_core::schema::{Field, Schema, Type};
+use skipping_core::value::Value;
 
 static PRIMITIVES: [(PrimitiveType, Type); 14] = [
     (PrimitiveType::Boolean, Type::Boolean),

@@ -2,7 +2,8 @@
 
 use serde_json::Value as Json;
 use skipping_core::backend::{SortField, SortOrder};
-use skipping_core::{Error, Result, Schema};
+use skipping_core::error::{Error, Result};
+use skipping_core::schema::Schema;
 
 use crate::metadata::Metadata;
 use crate::partition::Spec;

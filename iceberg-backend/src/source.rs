@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use skipping_core::backend::Backend;
-use skipping_core::{Field, Properties, Result, Storage, TableSource};
+use skipping_core::error::Result;
+use skipping_core::properties::Properties;
+use skipping_core::schema::Field;
+use table_io::source::{DynBackend, TableSource};
+use table_io::storage::Storage;
 
 use crate::catalog::{self, Catalog, CatalogOptions, Folder, MetadataFile, is_metadata_file};
 use crate::create;
@@ -45,7 +48,7 @@ impl IcebergSource {
 
 #[async_trait]
 impl TableSource for IcebergSource {
-    async fn load(&self, version: Option<i64>) -> Result<Option<Arc<dyn Backend>>> {
+    async fn load(&self, version: Option<i64>) -> Result<Option<Arc<DynBackend>>> {
         let loaded = self.catalog.load().await?;
         loaded.map(|loaded| Ok(Arc::new(IcebergTable::new(self.catalog.clone(), loaded, version)?) as _)).transpose()
     }
@@ -55,7 +58,7 @@ impl TableSource for IcebergSource {
         fields: Vec<Field>,
         partition_by: &[String],
         properties: Properties,
-    ) -> Result<Arc<dyn Backend>> {
+    ) -> Result<Arc<DynBackend>> {
         let draft = self.catalog.draft(create::metadata(&fields, partition_by, properties)?).await?;
         Ok(Arc::new(IcebergTable::new(self.catalog.clone(), draft, None)?))
     }

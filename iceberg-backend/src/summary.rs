@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use skipping_core::Properties;
 use skipping_core::backend::Partition;
+use skipping_core::properties::Properties;
 
 use crate::manifest::{Content, Entry};
 use crate::metadata::Snapshot;

@@ -3,9 +3,9 @@
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
+use operations::api::{Cancellation, Error, ErrorKind, Executor, Result, Settings};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use skipping_core::{Cancellation, Error, ErrorKind, Executor, Result, Settings};
 use tokio::runtime::Runtime;
 
 /// How soon Ctrl-C is noticed.

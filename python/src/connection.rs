@@ -3,11 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use lakeskip::{Format, Tables, reports};
+use arrow::array::RecordBatchReader;
+use operations::api::sql::parse_statements;
+use operations::api::{Error, Properties, Settings, WriteOptions, read_input_with};
 use pyo3::prelude::*;
-use skipping_core::arrow::array::RecordBatchReader;
-use skipping_core::sql::parse_statements;
-use skipping_core::{Error, Properties, Settings, WriteOptions, read_input_with};
+use report_text::reports;
+use tables::{Format, Tables};
 
 use crate::calls::{call, exception};
 use crate::input::Input;
@@ -81,7 +82,7 @@ impl Connection {
             };
             let source = self.0.source(table, format.map(known).transpose()?).await?;
             let options = WriteOptions { partition_by, properties, target_file_size, max_rows_per_file };
-            shown(&skipping_core::Table::write(&*source, rows, options, settings).await?.1, reports::write)
+            shown(&operations::api::Table::write(&*source, rows, options, settings).await?.1, reports::write)
         })
     }
 

@@ -7,14 +7,14 @@
 
 use std::ffi::{CStr, c_int};
 
+use arrow::array::{Array, ArrayData, RecordBatch, RecordBatchReader, StructArray, make_array};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
+use arrow::ffi_stream::FFI_ArrowArrayStream;
+use operations::api::{Error, ErrorKind};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use skipping_core::arrow::array::{Array, ArrayData, RecordBatch, RecordBatchReader, StructArray, make_array};
-use skipping_core::arrow::datatypes::{DataType, Schema, SchemaRef};
-use skipping_core::arrow::error::ArrowError;
-use skipping_core::arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
-use skipping_core::arrow::ffi_stream::FFI_ArrowArrayStream;
-use skipping_core::{Error, ErrorKind};
 
 use crate::calls::exception;
 

@@ -18,7 +18,7 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 #[pyfunction]
 fn split_names(list: &str) -> Vec<String> {
-    skipping_core::sql::split_names(list)
+    operations::api::sql::split_names(list)
 }
 
 #[pymodule]

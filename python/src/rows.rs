@@ -3,35 +3,35 @@
 use std::sync::{Mutex, PoisonError};
 use std::thread::ThreadId;
 
+use arrow::array::{RecordBatch, RecordBatchIterator};
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use arrow::ffi::FFI_ArrowSchema;
+use arrow::ffi_stream::FFI_ArrowArrayStream;
 use futures::StreamExt;
+use operations::api::ScanOptions;
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use skipping_core::ScanOptions;
-use skipping_core::arrow::array::{RecordBatch, RecordBatchIterator};
-use skipping_core::arrow::datatypes::SchemaRef;
-use skipping_core::arrow::error::ArrowError;
-use skipping_core::arrow::ffi::FFI_ArrowSchema;
-use skipping_core::arrow::ffi_stream::FFI_ArrowArrayStream;
 
 use crate::calls::{exception, runtime, wait_or_drop};
 
 /// The matching rows of one version of a table. Each reader of it gets them all.
 #[pyclass(frozen, module = "lakeskip")]
 pub(crate) struct Scan {
-    table: skipping_core::Table,
+    table: operations::api::Table,
     options: ScanOptions,
     schema: SchemaRef,
     /// Started at once, so that a wrong predicate fails where it is given.
-    first: Mutex<Option<skipping_core::Scan>>,
+    first: Mutex<Option<operations::api::Scan>>,
 }
 
-fn start(py: Python<'_>, table: &skipping_core::Table, options: &ScanOptions) -> PyResult<skipping_core::Scan> {
+fn start(py: Python<'_>, table: &operations::api::Table, options: &ScanOptions) -> PyResult<operations::api::Scan> {
     wait_or_drop(py, table.scan(options.clone()))?.map_err(|error| exception(py, &error))
 }
 
 impl Scan {
-    pub(crate) fn new(py: Python<'_>, table: skipping_core::Table, options: ScanOptions) -> PyResult<Self> {
+    pub(crate) fn new(py: Python<'_>, table: operations::api::Table, options: ScanOptions) -> PyResult<Self> {
         let first = start(py, &table, &options)?;
         Ok(Self { table, options, schema: first.schema(), first: Mutex::new(Some(first)) })
     }
@@ -67,7 +67,7 @@ impl Scan {
 }
 
 /// Another thread must not ask for the GIL, which the caller may hold while it waits for that thread.
-fn next_batch(scan: &mut skipping_core::Scan, caller: ThreadId) -> Option<Result<RecordBatch, ArrowError>> {
+fn next_batch(scan: &mut operations::api::Scan, caller: ThreadId) -> Option<Result<RecordBatch, ArrowError>> {
     let next = if std::thread::current().id() == caller {
         Python::attach(|py| {
             py.check_signals().and_then(|()| wait_or_drop(py, scan.next())).map_err(|raised| {

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use lakeskip::{advice, read_workload, reports};
-use pyo3::prelude::*;
-use serde::Serialize;
-use skipping_core::sql::Action;
-use skipping_core::{
+use operations::api::sql::Action;
+use operations::api::{
     AdviseOptions, AnalyzeOptions, Error, MaintainOptions, OptimizeOptions, Properties, PropertyChange, Result,
     ScanOptions, Settings, Workload, parse_size,
 };
+use pyo3::prelude::*;
+use report_text::{advice, reports};
+use serde::Serialize;
 
 use crate::calls::{Mapper, call, exception};
 use crate::rows::Scan;
@@ -55,7 +55,7 @@ impl AdviseArguments<'_> {
     fn parsed(self, py: Python<'_>) -> PyResult<AdviseOptions> {
         let (file, text) = (self.workload_file.as_deref(), self.workload_text.as_deref());
         let workload = py
-            .detach(|| file.map(read_workload).or(text.map(Workload::parse)).transpose())
+            .detach(|| file.map(Workload::read).or(text.map(Workload::parse)).transpose())
             .map_err(|error| exception(py, &error))?;
         Ok(AdviseOptions { workload, table_name: self.table_name, target_file_size: bytes(self.target_file_size)? })
     }
@@ -64,28 +64,28 @@ impl AdviseArguments<'_> {
 /// A table at one version. A change moves it on.
 #[pyclass(frozen, module = "lakeskip._native")]
 pub(crate) struct Table {
-    table: Mutex<skipping_core::Table>,
+    table: Mutex<operations::api::Table>,
     settings: Settings,
 }
 
 impl Table {
-    pub(crate) fn new(table: skipping_core::Table, settings: Settings) -> Self {
+    pub(crate) fn new(table: operations::api::Table, settings: Settings) -> Self {
         Self { table: Mutex::new(table), settings }
     }
 
-    fn current(&self) -> skipping_core::Table {
+    fn current(&self) -> operations::api::Table {
         self.table.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     fn read<T: Send, F: Future<Output = Result<T>> + Send>(
         &self,
         py: Python<'_>,
-        read: impl FnOnce(skipping_core::Table) -> F,
+        read: impl FnOnce(operations::api::Table) -> F,
     ) -> PyResult<T> {
         call(py, &self.settings, None, |settings| read(self.current().with_settings(settings)))
     }
 
-    fn move_to(&self, newer: skipping_core::Table) {
+    fn move_to(&self, newer: operations::api::Table) {
         *self.table.lock().unwrap_or_else(PoisonError::into_inner) = newer.with_settings(self.settings.clone());
     }
 
@@ -111,7 +111,7 @@ impl Table {
     fn info(&self) -> (&'static str, String, Option<i64>, Properties) {
         let table = self.current();
         let info = table.info();
-        (info.format.name, info.storage.root().into(), info.version, info.properties.clone())
+        (info.format.name, info.location.clone(), info.version, info.properties.clone())
     }
 
     fn refresh(&self, py: Python<'_>) -> PyResult<()> {

@@ -95,15 +95,6 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-impl From<object_store::Error> for Error {
-    fn from(error: object_store::Error) -> Self {
-        match error {
-            object_store::Error::NotFound { path, .. } => Self::new(ErrorKind::NotFound, format!("{path} is missing")),
-            other => Self::new(ErrorKind::Storage, other),
-        }
-    }
-}
-
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         let missing = error.kind() == std::io::ErrorKind::NotFound;
@@ -123,6 +114,17 @@ impl From<arrow::error::ArrowError> for Error {
     }
 }
 
+#[cfg(feature = "io-errors")]
+impl From<object_store::Error> for Error {
+    fn from(error: object_store::Error) -> Self {
+        match error {
+            object_store::Error::NotFound { path, .. } => Self::new(ErrorKind::NotFound, format!("{path} is missing")),
+            other => Self::new(ErrorKind::Storage, other),
+        }
+    }
+}
+
+#[cfg(feature = "io-errors")]
 impl From<parquet::errors::ParquetError> for Error {
     fn from(error: parquet::errors::ParquetError) -> Self {
         match error {
@@ -132,6 +134,7 @@ impl From<parquet::errors::ParquetError> for Error {
     }
 }
 
+#[cfg(feature = "io-errors")]
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
         Self::internal(error)

@@ -2,12 +2,16 @@
 
 use arrow::array::ArrayRef;
 
+use crate::Result;
 use crate::keys::KeyColumn;
 use crate::split::{left_share, widest};
-use crate::{Place, Result, SplitTree};
+use crate::tree::SplitTree;
+
+/// A batch's number, and a row in it.
+pub type Place = (u32, u32);
 
 impl SplitTree {
-    /// Orders the rows of one cell, given the key columns of each of its chunks, for [`gather`](crate::gather).
+    /// Orders the rows of one cell, given the key columns of each of its chunks.
     ///
     /// `blocks` are nested block sizes from large to small, such as a row group and a page: each
     /// block of the result covers a box of its own. Rows in the smallest block keep their input

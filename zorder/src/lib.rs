@@ -9,20 +9,20 @@
 //! No global sort is needed:
 //!
 //! 1. offer the key columns to a [`Sample`], and build the [`SplitTree`];
-//! 2. [`SplitTree::route`] each row, and [`Cells::scatter`] the rows into cells, which spill past a budget;
+//! 2. [`SplitTree::route`] each row to its cell, and keep each cell's rows together, in memory or on disk;
 //! 3. [`SplitTree::arrange`] each cell on its own, which carries on splitting for row groups and pages.
 //!
 //! ```
 //! use std::sync::Arc;
 //! use arrow::array::{ArrayRef, Int64Array};
-//! use zorder::{Sample, Shape, SplitTree};
+//! use zorder::{Sample, RowTargets, SplitTree};
 //!
 //! let x: ArrayRef = Arc::new(Int64Array::from_iter_values((0..400).map(|i| i % 20)));
 //! let y: ArrayRef = Arc::new(Int64Array::from_iter_values((0..400).map(|i| i / 20)));
 //! let keys = [x, y];
 //! let sample = Sample::new(1.0, usize::MAX);
 //! sample.offer(&keys, 0)?;
-//! let tree = SplitTree::build(sample, Shape { file_rows: 100, max_file_rows: None, cell_rows: 100 })?;
+//! let tree = SplitTree::build(sample, RowTargets { file_rows: 100, max_file_rows: None, cell_rows: 100 })?;
 //! let cells = tree.route(&keys, 0)?;
 //! assert_eq!(tree.files().len(), 4);
 //! assert_eq!(cells.iter().filter(|&&cell| cell == 0).count(), 100);
@@ -30,20 +30,16 @@
 //! ```
 
 mod arrange;
-mod cells;
-mod gather;
 mod keys;
-mod pack;
 mod quality;
 mod sample;
 mod split;
 mod tree;
 
-pub use cells::Cells;
-pub use gather::{Place, gather};
+pub use arrange::Place;
 pub use quality::overlap_depth;
 pub use sample::Sample;
-pub use tree::{Shape, SplitTree};
+pub use tree::{RowTargets, SplitTree};
 
 type Result<T> = std::result::Result<T, arrow::error::ArrowError>;
 

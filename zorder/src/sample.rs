@@ -1,18 +1,17 @@
 //! A uniform sample of key rows, and the ranks that it gives to values.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, filter};
 use arrow::datatypes::UInt64Type;
+use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 
 use crate::Result;
-use crate::cells::lock;
 use crate::keys::KeyColumn;
-use crate::pack::take_numbers;
 
 /// What ranking one sampled value costs, on top of the value itself.
 const RANKING_BYTES: usize = 64;
@@ -60,14 +59,14 @@ impl Sample {
         let rows = keys.first().map_or(0, |key| key.len()) as u64;
         let all = Chunk { keys: keys.to_vec(), positions: (first_position..first_position + rows).collect() };
         // Most rows are dropped outside the lock. The threshold only ever falls.
-        let threshold = lock(&self.state).threshold;
+        let threshold = self.state().threshold;
         self.add(all.thinned(threshold)?, rows, threshold)
     }
 
     /// The sample for [`Self::merge`]: its rows offered, its threshold, and its rows as an Arrow stream.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let (keys, positions) = self.rows()?;
-        let state = lock(&self.state);
+        let state = self.state();
         let mut bytes = [state.rows_offered, state.threshold].map(u64::to_le_bytes).concat();
         let columns = [Arc::new(UInt64Array::from(positions)) as ArrayRef].into_iter().chain(keys);
         let rows = RecordBatch::try_from_iter(columns.enumerate().map(|(place, column)| (place.to_string(), column)))?;
@@ -76,9 +75,13 @@ impl Sample {
     }
 
     /// Adds a sample of other positions. The two are thinned to one rate.
-    pub fn merge(&self, mut bytes: &[u8]) -> Result<()> {
-        let [rows_offered, threshold] = take_numbers(&mut bytes)?;
-        for rows in StreamReader::try_new(bytes, None)? {
+    pub fn merge(&self, bytes: &[u8]) -> Result<()> {
+        let cut_short = || ArrowError::IpcError("a sample is cut short".into());
+        let (rows_offered, rest) = bytes.split_first_chunk().ok_or_else(cut_short)?;
+        let (threshold, stream) = rest.split_first_chunk().ok_or_else(cut_short)?;
+        let rows_offered = u64::from_le_bytes(*rows_offered);
+        let threshold = u64::from_le_bytes(*threshold);
+        for rows in StreamReader::try_new(stream, None)? {
             if let [positions, keys @ ..] = rows?.columns()
                 && let Some(positions) = positions.as_primitive_opt::<UInt64Type>().filter(|_| !keys.is_empty())
             {
@@ -92,9 +95,13 @@ impl Sample {
         Ok(())
     }
 
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// `chunk` is what `threshold` left of `rows` rows.
     fn add(&self, chunk: Chunk, rows: u64, threshold: u64) -> Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         if threshold < state.threshold {
             state.thin(threshold)?;
         }
@@ -111,7 +118,7 @@ impl Sample {
 
     /// The sampled rows of each key, and their positions, which ascend. There are no keys if nothing was offered.
     pub fn rows(&self) -> Result<(Vec<ArrayRef>, Vec<u64>)> {
-        let chunks = &mut lock(&self.state).chunks;
+        let chunks = &mut self.state().chunks;
         chunks.sort_by_key(|chunk| chunk.positions.first().copied());
         let key = |key: usize| concat(&chunks.iter().map(|chunk| chunk.keys[key].as_ref()).collect::<Vec<_>>());
         let keys = (0..chunks.first().map_or(0, |chunk| chunk.keys.len())).map(key).collect::<Result<_>>()?;

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::Int64Type;
+use arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
 
 use crate::sample::scramble;
 use crate::*;
@@ -16,17 +15,17 @@ fn ints(values: &[i64]) -> ArrayRef {
     Arc::new(Int64Array::from(values.to_vec()))
 }
 
-fn tree(keys: &[ArrayRef], rate: f64, shape: Shape) -> SplitTree {
+fn tree(keys: &[ArrayRef], rate: f64, shape: RowTargets) -> SplitTree {
     let sample = Sample::new(rate, usize::MAX);
     sample.offer(keys, 0).unwrap();
     SplitTree::build(sample, shape).unwrap()
 }
 
-fn files_of(rows: u64) -> Shape {
-    Shape { file_rows: rows, max_file_rows: None, cell_rows: u64::MAX }
+fn files_of(rows: u64) -> RowTargets {
+    RowTargets { file_rows: rows, max_file_rows: None, cell_rows: u64::MAX }
 }
 
-fn members(keys: &[ArrayRef], rate: f64, shape: Shape) -> Vec<Vec<usize>> {
+fn members(keys: &[ArrayRef], rate: f64, shape: RowTargets) -> Vec<Vec<usize>> {
     let tree = tree(keys, rate, shape);
     let mut cells = vec![Vec::new(); tree.cells()];
     for (row, cell) in tree.route(keys, 0).unwrap().into_iter().enumerate() {
@@ -70,7 +69,7 @@ fn skew_and_shared_prefixes_do_not_matter() {
 #[test]
 fn a_run_that_fits_a_file_stays_whole() {
     let values: Vec<i64> = uniform(1).iter().map(|value| value % 97).collect();
-    let cells = members(&[ints(&values)], 1.0, Shape { max_file_rows: Some(5000), ..files_of(ROWS) });
+    let cells = members(&[ints(&values)], 1.0, RowTargets { max_file_rows: Some(5000), ..files_of(ROWS) });
     let spans: Vec<_> = cells.iter().map(|rows| span(&values, rows)).collect();
     assert!(spans.windows(2).all(|pair| pair[0].1 < pair[1].0), "{spans:?}");
     assert!(cells.iter().all(|rows| rows.len() <= 5000) && cells.len() <= 15);
@@ -100,7 +99,7 @@ fn a_refitted_tree_evens_out_sizes() {
         tree.route(&keys, 0).unwrap().iter().enumerate().for_each(|(row, &cell)| sizes[cell as usize] += size(row));
         sizes
     };
-    let shape = Shape { cell_rows: ROWS / 120, ..files_of(ROWS / 12) };
+    let shape = RowTargets { cell_rows: ROWS / 120, ..files_of(ROWS / 12) };
     let by_rows = tree(&keys, 0.5, shape);
     let by_size = by_rows.refitted(shape, Some(&sizes(&by_rows)));
     let files: Vec<u64> = by_size.files().iter().map(|cells| sizes(&by_size)[cells.clone()].iter().sum()).collect();
@@ -125,14 +124,14 @@ fn a_dominant_value_leaves_the_cuts_to_the_other_key() {
 
 #[test]
 fn a_sampled_tree_keeps_files_under_the_row_limit() {
-    let shape = Shape { max_file_rows: Some(6000), ..files_of(ROWS) };
+    let shape = RowTargets { max_file_rows: Some(6000), ..files_of(ROWS) };
     let cells = members(&[ints(&uniform(1)), ints(&uniform(2))], 0.3, shape);
     assert!(cells.iter().all(|rows| rows.len() <= 6000) && cells.len() <= 12);
 }
 
 #[test]
 fn a_file_too_large_for_memory_has_several_cells() {
-    let tree = tree(&[ints(&uniform(1))], 1.0, Shape { cell_rows: 10_000, ..files_of(ROWS / 2) });
+    let tree = tree(&[ints(&uniform(1))], 1.0, RowTargets { cell_rows: 10_000, ..files_of(ROWS / 2) });
     assert_eq!(tree.files(), [0..3, 3..6]);
 }
 
@@ -163,94 +162,10 @@ fn one_key_is_a_stable_sort_in_sql_order() {
 }
 
 #[test]
-fn cells_return_spilled_rows_in_position_order() {
-    let cells = Cells::new(30, std::env::temp_dir());
-    for first in [20, 0, 10] {
-        let batch = RecordBatch::try_from_iter([("v", ints(&[first, first + 1, first + 2]))]).unwrap();
-        cells.scatter(&[batch], &[vec![1, 0, 1]], first as u64).unwrap();
-    }
-    let values = |rows: Result<RecordBatch>| rows.unwrap().column(0).as_primitive::<Int64Type>().values().to_vec();
-    assert_eq!(cells.drain(1).flat_map(values).collect::<Vec<_>>(), [0, 2, 10, 12, 20, 22]);
-    assert_eq!(cells.drain(1).count(), 0);
-}
-
-#[test]
-fn a_missing_spill_folder_is_named() {
-    let rows = RecordBatch::try_from_iter([("v", ints(&[1]))]).unwrap();
-    let error = Cells::new(0, "/no/such/folder".into()).scatter(&[rows], &[vec![0]], 0).unwrap_err();
-    assert!(error.to_string().contains("cannot spill to /no/such/folder"));
-}
-
-#[test]
 fn overlap_depth_counts_the_ranges_over_a_point() {
     assert_eq!(overlap_depth(&[(1, 2), (3, 4), (5, 5)], i32::cmp), Some(1.0));
     assert_eq!(overlap_depth(&[(1, 9), (1, 9), (1, 9)], i32::cmp), Some(3.0));
     assert_eq!(overlap_depth(&[], i32::cmp), None);
-}
-
-#[test]
-fn gathering_agrees_with_arrow() {
-    let batch = |seed: u64, letters: usize| {
-        let present = |row: &u64| seed == 0 || !scramble(row + seed).is_multiple_of(4);
-        let rows = || (0..200).map(|row| Some(row).filter(present));
-        let texts: StringArray = rows()
-            .map(|row| Some("zé😀".chars().cycle().take(scramble(row?) as usize % letters).collect::<String>()))
-            .collect();
-        let numbers: Int64Array = rows().map(|row| Some(row? as i64)).collect();
-        let flags = arrow::compute::is_null(&numbers).unwrap();
-        let columns: [ArrayRef; 3] = [Arc::new(texts), Arc::new(numbers), Arc::new(flags)];
-        RecordBatch::try_from_iter_with_nullable(
-            ["a", "b", "c"].into_iter().zip(columns).map(|(name, array)| (name, array, true)),
-        )
-        .unwrap()
-        .slice(7, 193)
-    };
-    let places: Vec<Place> =
-        (0..2000).map(|place| ((scramble(place) % 2) as u32, (scramble(place + 9999) % 193) as u32)).collect();
-    let wide: Vec<_> = places.iter().map(|&(batch, row)| (batch as usize, row as usize)).collect();
-    for letters in 1..30 {
-        let batches = [batch(0, letters), batch(1, letters)];
-        assert_eq!(
-            gather(&batches, &places).unwrap(),
-            arrow::compute::interleave_record_batch(&batches.each_ref(), &wide).unwrap()
-        );
-    }
-}
-
-#[test]
-fn packed_rows_come_back_the_same() {
-    use arrow::array::*;
-    for span in [1, 256, 257, 65_536, 65_537, 1 << 32, (1 << 32) + 1, u64::MAX] {
-        let value = |row: u64| i64::MIN.wrapping_add_unsigned([0, span - 1, scramble(row) % span][row as usize % 3]);
-        let rows = || (0..100u64).map(|row| Some(row).filter(|row| row % 7 != 1));
-        let texts: StringArray = rows().map(|row| Some("é".repeat((scramble(row?) % span % 300) as usize))).collect();
-        let lists = rows().map(|row| Some(vec![Some(value(row?)); row? as usize % 3]));
-        let columns: [ArrayRef; 10] = [
-            Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists)),
-            ints(&(0..100).map(value).collect::<Vec<_>>()),
-            Arc::new(texts),
-            Arc::new(rows().map(|row| Some(scramble(row?).is_multiple_of(2))).collect::<BooleanArray>()),
-            Arc::new(Int8Array::from_iter_values((0..100).map(|row| value(row) as i8))),
-            Arc::new(Int16Array::from_iter_values((0..100).map(|row| value(row) as i16))),
-            Arc::new(Date32Array::from_iter_values((0..100).map(|row| value(row) as i32))),
-            Arc::new(Decimal128Array::from_iter_values((0..100).map(|row| value(row).into()))),
-            Arc::new(Float64Array::from_iter_values((0..100).map(|row| f64::from_bits(value(row) as u64)))),
-            Arc::new(rows().map(|row| Some(value(row?))).collect::<Int64Array>()),
-        ];
-        let batch = RecordBatch::try_from_iter(('a'..).map(String::from).zip(columns)).unwrap();
-        for batch in [batch.slice(3, 90), batch.project(&[1, 2]).unwrap(), batch] {
-            let places: Vec<Place> = (0..batch.num_rows() as u32).map(|row| (0, row)).collect();
-            let ranges = [0..11, 11..12, 12..places.len()];
-            let chunks = pack::pack(std::slice::from_ref(&batch), &places, &ranges).unwrap();
-            let unpacked = |share: usize| {
-                let packed = chunks.iter().zip(&ranges);
-                let packed =
-                    packed.map(|(bytes, rows)| pack::Packed { bytes: &bytes[..bytes.len() / share], rows: rows.len() });
-                pack::unpack(&mut packed.collect::<Vec<_>>(), batch.schema())
-            };
-            assert!(unpacked(1).unwrap() == batch && unpacked(2).is_err());
-        }
-    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ const MIN_OF_EVEN: f64 = 0.95;
 
 /// The sizes that a [`SplitTree`] aims for.
 #[derive(Debug, Clone, Copy)]
-pub struct Shape {
+pub struct RowTargets {
     /// The rows wanted in a file. Files get within a fifth of it, where the rows are enough for two.
     pub file_rows: u64,
     /// Rows that a file should not exceed. This is exact when every row was sampled, and holds
@@ -37,7 +37,7 @@ pub struct Shape {
 /// Assigns rows to cells, and cells to files.
 pub struct SplitTree {
     pub(crate) sample: Arc<Ranked>,
-    shape: Shape,
+    shape: RowTargets,
     /// The root is last.
     nodes: Vec<Node>,
     files: Vec<Range<usize>>,
@@ -66,7 +66,7 @@ impl Size {
         Self { least: target * MAX_OVERSIZE * MIN_CELL_FILL, target, capacity: target * MAX_OVERSIZE }
     }
 
-    fn of_file(shape: Shape, sample: &Ranked) -> Self {
+    fn of_file(shape: RowTargets, sample: &Ranked) -> Self {
         let (rate, rows) = (sample.rate(), sample.positions.len());
         let mut file = Self::of(shape.file_rows, rate);
         if let Some(max_rows) = shape.max_file_rows {
@@ -84,7 +84,7 @@ impl Size {
 
 impl SplitTree {
     /// Fits a tree to a sample.
-    pub fn build(sample: Sample, shape: Shape) -> Result<Self> {
+    pub fn build(sample: Sample, shape: RowTargets) -> Result<Self> {
         let sample = sample.rank()?;
         let rows = (0..sample.positions.len() as u32).collect();
         Ok(Self::fit(sample.into(), rows, shape))
@@ -92,7 +92,7 @@ impl SplitTree {
 
     /// Fits another tree to the same sample. Given the real size of each of this tree's cells, in any unit, it evens
     /// out sizes instead of rows: the rows of `shape` are then rows of the mean size.
-    pub fn refitted(&self, shape: Shape, cell_sizes: Option<&[u64]>) -> Self {
+    pub fn refitted(&self, shape: RowTargets, cell_sizes: Option<&[u64]>) -> Self {
         let Some(sizes) = cell_sizes.filter(|sizes| sizes.iter().any(|&size| size > 0)) else {
             return Self::fit(self.sample.clone(), self.rows.clone(), shape);
         };
@@ -106,7 +106,7 @@ impl SplitTree {
         Self::fit(self.sample.clone(), rows, shape)
     }
 
-    fn fit(sample: Arc<Ranked>, mut rows: Vec<u32>, shape: Shape) -> Self {
+    fn fit(sample: Arc<Ranked>, mut rows: Vec<u32>, shape: RowTargets) -> Self {
         let (file, cell) = (Size::of_file(shape, &sample), Size::of(shape.cell_rows, sample.rate()));
         let mut tree = Self { sample, shape, nodes: Vec::new(), files: Vec::new(), rows: Vec::new(), borders: vec![0] };
         let files = file.parts(rows.len());
@@ -152,12 +152,12 @@ impl SplitTree {
     }
 
     /// The shape that the tree was fitted to.
-    pub fn shape(&self) -> Shape {
+    pub fn shape(&self) -> RowTargets {
         self.shape
     }
 
     /// The number of files that a shape would give if no value were repeated.
-    pub fn even_files(&self, shape: Shape) -> usize {
+    pub fn even_files(&self, shape: RowTargets) -> usize {
         Size::of_file(shape, &self.sample).parts(self.sample.positions.len())
     }
 

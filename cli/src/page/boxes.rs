@@ -1,10 +1,10 @@
 //! The files as boxes on two columns, with the query over them.
 
 use maud::{Markup, html};
-use skipping_core::{FileBox, Outline};
+use operations::api::{FileBox, Outline};
+use report_text::escape::printable;
 
 use super::scale::Scale;
-use crate::screen::printable;
 
 const SIDE: f64 = 400.0;
 

@@ -5,12 +5,11 @@ mod scale;
 
 use indicatif::{HumanBytes, HumanCount};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use skipping_core::*;
-
-use crate::advice;
-use crate::reports::counted;
-use crate::screen::printable;
-use crate::tables::Tables;
+use operations::api::*;
+use report_text::advice;
+use report_text::escape::printable;
+use report_text::reports::counted;
+use tables::Tables;
 
 /// More boxes than this would hide each other, and slow the browser.
 const MAX_BOXES: usize = 1500;
@@ -80,7 +79,7 @@ pub(crate) async fn render(request: Request, tables: &Tables) -> Result<String> 
             }
             body {
                 h1 { (name) }
-                p.quiet { (info.format.name) " table at " (printable(info.storage.root())) }
+                p.quiet { (info.format.name) " table at " (printable(&info.location)) }
                 (layout(&views, request.predicate.as_deref()))
                 @if let Some(missing) = missing { p.quiet { (printable(&missing)) } }
                 h2 { "Advice" }

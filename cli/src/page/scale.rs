@@ -1,6 +1,7 @@
 //! An axis on which equal lengths hold about equal numbers of rows, so that skew and text draw well.
 
-use skipping_core::{Outline, Span, Type, Value};
+use operations::api::{Outline, Type, Value};
+use skipping_core::predicate::Span;
 
 const LABEL_LENGTH: usize = 10;
 
@@ -15,7 +16,7 @@ pub(super) struct Scale {
 }
 
 pub(super) fn of_columns(outline: &Outline) -> Vec<Scale> {
-    let scale = |(axis, column): (usize, &skipping_core::Column)| {
+    let scale = |(axis, column): (usize, &operations::api::Column)| {
         let known =
             outline.boxes.iter().filter_map(|file| file.ranges[axis].clone()).filter_map(|(low, high)| low.zip(high));
         let is_finite = |end: &Value| !matches!(end, Value::Float(number) if !number.is_finite());

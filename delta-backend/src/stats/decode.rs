@@ -1,7 +1,9 @@
 //! From stored statistics to sound ones. Each known fault of a writer is allowed for here, since the
 //! log does not say who wrote a file's statistics.
 
-use skipping_core::{ColumnId, ColumnStats, FileStats, Schema, Type, Value};
+use skipping_core::schema::{ColumnId, Schema, Type};
+use skipping_core::stats::{ColumnStats, FileStats};
+use skipping_core::value::Value;
 
 use super::raw::{Picker, RawColumn};
 

@@ -3,10 +3,12 @@
 
 use std::collections::BTreeMap;
 
+use arrow::temporal_conversions::timestamp_us_to_datetime;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use skipping_core::arrow::temporal_conversions::timestamp_us_to_datetime;
-use skipping_core::{FileStats, Schema, Type, Value};
+use skipping_core::schema::{Schema, Type};
+use skipping_core::stats::FileStats;
+use skipping_core::value::Value;
 
 use super::raw::Picker;
 

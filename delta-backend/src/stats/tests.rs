@@ -1,4 +1,6 @@
-use skipping_core::{ColumnStats, Field, Schema, Type, Value};
+use skipping_core::schema::{Field, Schema, Type};
+use skipping_core::stats::ColumnStats;
+use skipping_core::value::Value;
 
 use super::*;
 

@@ -7,7 +7,7 @@
 mod read;
 mod write;
 
-pub(crate) use read::{Container, Cursor, Scalar, Shape};
+pub(crate) use read::{AvroType, Container, Cursor, Scalar};
 pub(crate) use write::{Encoder, container};
 
 const MAGIC: &[u8] = b"Obj\x01";

@@ -9,7 +9,7 @@ use super::{MAGIC, SYNC_BYTES};
 
 /// How a value is laid out.
 #[derive(Debug, Clone)]
-pub(crate) enum Shape {
+pub(crate) enum AvroType {
     Null,
     Boolean,
     Long,
@@ -17,8 +17,8 @@ pub(crate) enum Shape {
     Double,
     Bytes,
     Fixed(usize),
-    Union(Vec<Shape>),
-    Array(Box<Shape>),
+    Union(Vec<AvroType>),
+    Array(Box<AvroType>),
     Record(Vec<Member>),
 }
 
@@ -26,10 +26,10 @@ pub(crate) enum Shape {
 pub(crate) struct Member {
     pub(crate) name: String,
     pub(crate) id: Option<i32>,
-    pub(crate) shape: Shape,
+    pub(crate) shape: AvroType,
 }
 
-impl Shape {
+impl AvroType {
     fn parse(json: &Json, named: &mut HashMap<String, Self>) -> Option<Self> {
         let shape = match json.as_str().or(json["type"].as_str()) {
             Some("null") => Self::Null,
@@ -129,31 +129,31 @@ impl<'a> Cursor<'a> {
 
     /// The shape of the value that follows: for a union, its chosen branch.
     #[inline]
-    fn branch<'s>(&mut self, shape: &'s Shape) -> Option<&'s Shape> {
+    fn branch<'s>(&mut self, shape: &'s AvroType) -> Option<&'s AvroType> {
         match shape {
-            Shape::Union(branches) => branches.get(usize::try_from(self.long()?).ok()?),
+            AvroType::Union(branches) => branches.get(usize::try_from(self.long()?).ok()?),
             other => Some(other),
         }
     }
 
     /// Reads any value. One with parts is skipped, and given as null.
     #[inline]
-    pub(crate) fn scalar(&mut self, shape: &Shape) -> Option<Scalar<'a>> {
+    pub(crate) fn scalar(&mut self, shape: &AvroType) -> Option<Scalar<'a>> {
         Some(match self.branch(shape)? {
-            Shape::Null => Scalar::Null,
-            Shape::Boolean => Scalar::Boolean(self.take(1)? != [0]),
-            Shape::Long => Scalar::Long(self.long()?),
-            Shape::Float => Scalar::Double(f32::from_le_bytes(self.take(4)?.try_into().ok()?).into()),
-            Shape::Double => Scalar::Double(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
-            Shape::Bytes => Scalar::Bytes(self.bytes()?),
-            Shape::Fixed(length) => Scalar::Bytes(self.take(*length)?),
+            AvroType::Null => Scalar::Null,
+            AvroType::Boolean => Scalar::Boolean(self.take(1)? != [0]),
+            AvroType::Long => Scalar::Long(self.long()?),
+            AvroType::Float => Scalar::Double(f32::from_le_bytes(self.take(4)?.try_into().ok()?).into()),
+            AvroType::Double => Scalar::Double(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
+            AvroType::Bytes => Scalar::Bytes(self.bytes()?),
+            AvroType::Fixed(length) => Scalar::Bytes(self.take(*length)?),
             compound => self.skip(compound).map(|()| Scalar::Null)?,
         })
     }
 
-    fn skip(&mut self, compound: &Shape) -> Option<()> {
+    fn skip(&mut self, compound: &AvroType) -> Option<()> {
         match compound {
-            Shape::Array(_) => self.items(compound, |cursor, item| cursor.scalar(item).map(drop)),
+            AvroType::Array(_) => self.items(compound, |cursor, item| cursor.scalar(item).map(drop)),
             _ => self.members(compound, |cursor, member| cursor.scalar(&member.shape).map(drop)),
         }
     }
@@ -161,21 +161,25 @@ impl<'a> Cursor<'a> {
     /// Has `read` consume each member of a record.
     pub(crate) fn members(
         &mut self,
-        shape: &Shape,
+        shape: &AvroType,
         mut read: impl FnMut(&mut Self, &Member) -> Option<()>,
     ) -> Option<()> {
         match self.branch(shape)? {
-            Shape::Null => Some(()),
-            Shape::Record(members) => members.iter().try_for_each(|member| read(self, member)),
+            AvroType::Null => Some(()),
+            AvroType::Record(members) => members.iter().try_for_each(|member| read(self, member)),
             _ => None,
         }
     }
 
     /// Has `read` consume each item of an array. A null array has none.
-    pub(crate) fn items(&mut self, shape: &Shape, mut read: impl FnMut(&mut Self, &Shape) -> Option<()>) -> Option<()> {
+    pub(crate) fn items(
+        &mut self,
+        shape: &AvroType,
+        mut read: impl FnMut(&mut Self, &AvroType) -> Option<()>,
+    ) -> Option<()> {
         match self.branch(shape)? {
-            Shape::Null => Some(()),
-            Shape::Array(item) => self.blocks(|cursor| read(cursor, item)),
+            AvroType::Null => Some(()),
+            AvroType::Array(item) => self.blocks(|cursor| read(cursor, item)),
             _ => None,
         }
     }
@@ -195,7 +199,7 @@ impl<'a> Cursor<'a> {
 
 /// An Avro file whose header has been read.
 pub(crate) struct Container<'a> {
-    shape: Shape,
+    shape: AvroType,
     codec: Codec,
     sync: &'a [u8],
     blocks: Cursor<'a>,
@@ -209,7 +213,7 @@ impl<'a> Container<'a> {
             header.get(&b"avro.codec"[..]).map_or(Some(Codec::Null), |name| str::from_utf8(name).ok()?.parse().ok())?;
         let schema = serde_json::from_slice(header.get(&b"avro.schema"[..])?).ok()?;
         Some(Self {
-            shape: Shape::parse(&schema, &mut HashMap::new())?,
+            shape: AvroType::parse(&schema, &mut HashMap::new())?,
             codec,
             sync: cursor.take(SYNC_BYTES)?,
             blocks: cursor,
@@ -217,7 +221,7 @@ impl<'a> Container<'a> {
     }
 
     /// Reads every record.
-    pub(crate) fn records<T>(mut self, mut read: impl FnMut(&mut Cursor, &Shape) -> Option<T>) -> Option<Vec<T>> {
+    pub(crate) fn records<T>(mut self, mut read: impl FnMut(&mut Cursor, &AvroType) -> Option<T>) -> Option<Vec<T>> {
         let mut records = Vec::new();
         while !self.blocks.0.is_empty() {
             let (count, mut block) = (self.blocks.long()?, self.blocks.bytes()?.to_vec());

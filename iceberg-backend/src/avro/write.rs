@@ -1,7 +1,7 @@
 //! Encoding. The caller writes values in the order of its schema.
 
 use apache_avro::{Codec, DeflateSettings};
-use skipping_core::{Error, Result};
+use skipping_core::error::{Error, Result};
 
 use super::MAGIC;
 

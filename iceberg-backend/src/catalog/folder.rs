@@ -1,10 +1,11 @@
 //! Tables without a catalog: the highest `metadata/vN.metadata.json` is current.
 
 use async_trait::async_trait;
+use object_store::ObjectStoreExt;
 use serde_json::Value as Json;
-use skipping_core::backend::Outcome;
-use skipping_core::object_store::{self, ObjectStoreExt};
-use skipping_core::{Error, ErrorKind, Result, Storage};
+use skipping_core::backend::CommitOutcome;
+use skipping_core::error::{Error, ErrorKind, Result};
+use table_io::storage::Storage;
 
 use super::{Catalog, Version};
 use crate::metadata::{Metadata, NextFile, Update};
@@ -86,18 +87,18 @@ impl Catalog for Folder {
         Version::draft_in(self.0.clone(), metadata)
     }
 
-    async fn publish(&self, base: &Version, update: &Update) -> Result<Outcome<()>> {
+    async fn publish(&self, base: &Version, update: &Update) -> Result<CommitOutcome<()>> {
         let number = base.file.as_deref().and_then(folder_version).unwrap_or(0) + 1;
         let previous = base.file.as_deref().and_then(|file| file.strip_prefix(self.0.root()));
         let previous = previous.map(|file| format!("{}{file}", base.metadata.location.trim_end_matches('/')));
         let NextFile { ending, content, obsolete } = base.metadata.next_file(update, previous.as_deref())?;
         let outcome = self.0.commit(&self.0.child(&format!("metadata/v{number}{ending}")), content.into()).await?;
-        if matches!(outcome, Outcome::Committed(())) && self.was_overtaken(base, update).await {
+        if matches!(outcome, CommitOutcome::Committed(())) && self.was_overtaken(base, update).await {
             let cause =
                 "another writer went on and removed old metadata meanwhile, so our version may have been unused";
-            return Ok(Outcome::Unknown(Error::new(ErrorKind::Conflict, cause)));
+            return Ok(CommitOutcome::Unknown(Error::new(ErrorKind::Conflict, cause)));
         }
-        if matches!(outcome, Outcome::Committed(())) {
+        if matches!(outcome, CommitOutcome::Committed(())) {
             // Readers probe upward from the hint, so the commit stands without it. Hadoop would hold
             // the new hint against its checksum of the old one.
             self.0.discard([self.0.child("metadata/.version-hint.text.crc")]).await;
@@ -144,7 +145,7 @@ impl Catalog for MetadataFile {
         Err(self.read_only())
     }
 
-    async fn publish(&self, _: &Version, _: &Update) -> Result<Outcome<()>> {
+    async fn publish(&self, _: &Version, _: &Update) -> Result<CommitOutcome<()>> {
         Err(self.read_only())
     }
 

@@ -9,13 +9,16 @@ mod vended;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-pub(crate) use folder::{Folder, MetadataFile, is_metadata_file};
 use serde_json::Value as Json;
-use skipping_core::backend::Outcome;
-use skipping_core::{Error, Properties, Result, Storage};
+use skipping_core::backend::CommitOutcome;
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::Properties;
+use table_io::storage::Storage;
 
 use crate::locations::Locations;
 use crate::metadata::{Metadata, Update};
+
+pub(crate) use folder::{Folder, MetadataFile, is_metadata_file};
 
 /// One version of a table's metadata.
 pub(crate) struct Version {
@@ -36,7 +39,7 @@ pub(crate) trait Catalog: Send + Sync {
     async fn draft(&self, metadata: Json) -> Result<Version>;
 
     /// Makes the update current if `base` still is. An error means that nothing changed.
-    async fn publish(&self, base: &Version, update: &Update) -> Result<Outcome<()>>;
+    async fn publish(&self, base: &Version, update: &Update) -> Result<CommitOutcome<()>>;
 
     fn check_writable(&self) -> Result<()> {
         Ok(())

@@ -4,8 +4,9 @@ use async_trait::async_trait;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
 use serde_json::{Value as Json, json};
-use skipping_core::backend::Outcome;
-use skipping_core::{Error, Properties, Result};
+use skipping_core::backend::CommitOutcome;
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::Properties;
 
 use super::rest_client::{RestClient, pause};
 use super::vended::Vended;
@@ -49,11 +50,11 @@ impl RestCatalog {
 
     /// What became of a commit whose reply did not say; `None` while the table is still at `base`,
     /// where a request that is under way could yet succeed.
-    async fn fate(&self, base: &Version, update: &Update) -> Result<Option<Outcome<()>>> {
+    async fn fate(&self, base: &Version, update: &Update) -> Result<Option<CommitOutcome<()>>> {
         let Some(now) = self.load().await? else { return Ok(None) };
         let is_ours = now.metadata.has(update);
         let has_moved = base.file.is_none() || requirements(&now.metadata) != requirements(&base.metadata);
-        Ok(if is_ours { Some(Outcome::Committed(())) } else { has_moved.then_some(Outcome::LostRace) })
+        Ok(if is_ours { Some(CommitOutcome::Committed(())) } else { has_moved.then_some(CommitOutcome::LostRace) })
     }
 }
 
@@ -138,7 +139,7 @@ impl Catalog for RestCatalog {
     }
 
     /// The request asserts the main branch's snapshot, so sending it again cannot apply it twice.
-    async fn publish(&self, base: &Version, update: &Update) -> Result<Outcome<()>> {
+    async fn publish(&self, base: &Version, update: &Update) -> Result<CommitOutcome<()>> {
         let (request, action) = (commit_request(base, update), format!("commit to {}", self.table));
         let path = self.table_path().await?;
         let mut doubt: Option<Error> = None;
@@ -146,7 +147,7 @@ impl Catalog for RestCatalog {
             let mut asked_pause = None;
             let refusal = match self.client.post_to_table(&path, &request).await {
                 Ok(Ok(reply)) if reply.status.is_success() && reply.body["metadata"].is_object() => {
-                    return Ok(Outcome::Committed(()));
+                    return Ok(CommitOutcome::Committed(()));
                 }
                 Ok(Ok(reply)) if reply.may_pass() && !reply.is_throttled() || reply.status.is_success() => {
                     asked_pause = reply.retry_after;
@@ -163,10 +164,10 @@ impl Catalog for RestCatalog {
             // Even a refusal may answer a proxy's second try of a request that succeeded.
             match (self.fate(base, update).await, refusal.filter(|_| doubt.is_none())) {
                 (Ok(Some(outcome)), _) => return Ok(outcome),
-                (Ok(None), Some((true, _))) => return Ok(Outcome::LostRace),
+                (Ok(None), Some((true, _))) => return Ok(CommitOutcome::LostRace),
                 // Some servers call a sequence number that another branch has taken invalid.
                 (Ok(None), Some(_)) if self.load().await?.is_some_and(|now| now.file != base.file) => {
-                    return Ok(Outcome::LostRace);
+                    return Ok(CommitOutcome::LostRace);
                 }
                 (Ok(None), Some((false, error))) => return Err(error),
                 (Err(error), _) => doubt = doubt.or(Some(error)),
@@ -174,7 +175,7 @@ impl Catalog for RestCatalog {
             }
             pause(attempt, asked_pause).await;
         }
-        Ok(Outcome::Unknown(doubt.unwrap_or_else(|| Error::internal("no commit was attempted"))))
+        Ok(CommitOutcome::Unknown(doubt.unwrap_or_else(|| Error::internal("no commit was attempted"))))
     }
 
     fn describe(&self) -> String {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::Value as Json;
-use skipping_core::{Error, ErrorKind, Properties, Result};
+use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::properties::Properties;
 use tokio::sync::{Mutex, OnceCell};
 use url::Url;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use serde_json::Value as Json;
-use skipping_core::backend::Outcome;
-use skipping_core::{Error, ErrorKind, Result};
+use skipping_core::backend::CommitOutcome;
+use skipping_core::error::{Error, ErrorKind, Result};
 
 use super::folder::catalog_version;
 use super::{Catalog, CatalogOptions, Identifier, KeptStorage, Version};
@@ -155,7 +155,7 @@ impl Catalog for SqlCatalog {
         )
     }
 
-    async fn publish(&self, base: &Version, update: &Update) -> Result<Outcome<()>> {
+    async fn publish(&self, base: &Version, update: &Update) -> Result<CommitOutcome<()>> {
         let number = base.file.as_deref().and_then(catalog_version).map_or(0, |number| number + 1);
         let NextFile { ending, content, obsolete } = base.metadata.next_file(update, base.file.as_deref())?;
         let locations = base.locations(base.metadata.properties_after(update));
@@ -166,16 +166,16 @@ impl Catalog for SqlCatalog {
 
         let (old, new) = (base.file.clone(), recorded.clone());
         let outcome = match self.run(base.file.is_none(), |database, key| swap(database, key, old, new)).await {
-            Ok(Some(true)) => Ok(Outcome::Committed(())),
-            Ok(_) => Ok(Outcome::LostRace),
+            Ok(Some(true)) => Ok(CommitOutcome::Committed(())),
+            Ok(_) => Ok(CommitOutcome::LostRace),
             Err(error) => match self.current_file().await {
-                Ok(current) if current == Some(recorded) => Ok(Outcome::Committed(())),
+                Ok(current) if current == Some(recorded) => Ok(CommitOutcome::Committed(())),
                 Ok(current) if current == base.file => Err(error),
-                _ => return Ok(Outcome::Unknown(error)),
+                _ => return Ok(CommitOutcome::Unknown(error)),
             },
         };
         match outcome {
-            Ok(Outcome::Committed(())) => base.delete_obsolete(&obsolete).await,
+            Ok(CommitOutcome::Committed(())) => base.delete_obsolete(&obsolete).await,
             _ => base.storage.discard([stored]).await,
         }
         outcome

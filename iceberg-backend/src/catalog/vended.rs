@@ -1,8 +1,9 @@
 //! What a REST catalog tells a client along with a table: how to reach its store, and how to plan its scans.
 
 use serde_json::Value as Json;
-use skipping_core::backend::layered_options;
-use skipping_core::{Error, Properties, Result};
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::Properties;
+use table_io::storage::layered_options;
 
 use super::rest_client::texts;
 

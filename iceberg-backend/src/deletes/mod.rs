@@ -8,16 +8,18 @@ mod survivors;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use object_store::ObjectStoreExt;
 use skipping_core::backend::{
-    Deletes, EqualityDelete, EqualityDeletes, EqualitySeries, Partition, RoaringTreemap, read_position_deletes,
+    DataFile, Deletes, EqualityDelete, EqualityDeletes, EqualitySeries, Partition, RoaringTreemap,
 };
-use skipping_core::object_store::ObjectStoreExt;
-use skipping_core::{DataFile, Error, Result};
-pub(crate) use survivors::Survivors;
+use skipping_core::error::{Error, Result};
+use table_io::read::read_position_deletes;
 
 use crate::manifest::{Content, Entry};
-use crate::table::IcebergTable;
+use crate::state::TableState;
 use shared::SharedPositions;
+
+pub(crate) use survivors::Survivors;
 
 /// The field id of `file_path` in a position delete file.
 pub(crate) const PATH_FIELD_ID: i32 = 2_147_483_546;
@@ -65,7 +67,7 @@ fn path_bounds(delete: &Entry) -> Option<(&[u8], &[u8])> {
     Some((&lower?.1[..], &upper?.1[..])).filter(|(lower, upper)| lower <= upper)
 }
 
-fn scope_of(table: &IcebergTable, delete: &Entry) -> Result<Scope> {
+fn scope_of(table: &TableState, delete: &Entry) -> Result<Scope> {
     let only_path = || String::from_utf8(path_bounds(delete).filter(|(lower, upper)| lower == upper)?.0.to_vec()).ok();
     Ok(match delete.content {
         Content::EqualityDeletes if table.spec(delete.partition.spec)?.is_unpartitioned() => Scope::Table,
@@ -77,7 +79,7 @@ fn scope_of(table: &IcebergTable, delete: &Entry) -> Result<Scope> {
 }
 
 impl DeleteIndex {
-    pub(crate) fn new(table: &IcebergTable, mut entries: Vec<Entry>) -> Result<Self> {
+    pub(crate) fn new(table: &TableState, mut entries: Vec<Entry>) -> Result<Self> {
         entries.sort_by(|a, b| (b.sequence, &b.path).cmp(&(a.sequence, &a.path)));
         let mut index = Self::default();
         let mut shared: HashMap<Partition, Vec<Entry>> = HashMap::new();
@@ -162,7 +164,7 @@ impl DeleteIndex {
     }
 
     /// The rows of a data file that its position deletes name. Fails if any of its deletes cannot be read.
-    pub(crate) async fn deleted_rows(&self, table: &IcebergTable, file: &DataFile) -> Result<RoaringTreemap> {
+    pub(crate) async fn deleted_rows(&self, table: &TableState, file: &DataFile) -> Result<RoaringTreemap> {
         if !self.foreign_formats.is_empty() {
             for delete in file.deletes.equality.iter().flat_map(EqualityDeletes::files) {
                 if let Some(format) = self.foreign_formats.get(&delete.location) {
@@ -192,16 +194,16 @@ fn foreign_delete(location: &str, format: &str) -> Error {
 }
 
 /// The rows that a position delete file names, by the path of their data file.
-async fn read_positions(table: &IcebergTable, delete: &Entry) -> Result<HashMap<String, RoaringTreemap>> {
+async fn read_positions(table: &TableState, delete: &Entry) -> Result<HashMap<String, RoaringTreemap>> {
     let location = table.locations.resolve(&delete.path);
     if delete.format != "PARQUET" {
         return Err(foreign_delete(&location, &delete.format));
     }
-    read_position_deletes(&table.info.storage, location, delete.bytes as u64).await
+    read_position_deletes(&table.version.storage, location, delete.bytes as u64).await
 }
 
-async fn read_vector(table: &IcebergTable, delete: &Entry) -> Result<RoaringTreemap> {
-    let storage = &table.info.storage;
+async fn read_vector(table: &TableState, delete: &Entry) -> Result<RoaringTreemap> {
+    let storage = &table.version.storage;
     let location = table.locations.resolve(&delete.path);
     let start = delete.content_offset.unwrap_or(0) as u64;
     let end = start + delete.content_bytes.unwrap_or(0) as u64;

@@ -8,13 +8,13 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use skipping_core::Result;
 use skipping_core::backend::RoaringTreemap;
+use skipping_core::error::Result;
 use tokio::sync::Mutex;
 
 use super::{path_bounds, read_positions};
 use crate::manifest::Entry;
-use crate::table::IcebergTable;
+use crate::state::TableState;
 
 const CONCURRENT_READS: usize = 8;
 
@@ -105,7 +105,7 @@ impl SharedPositions {
     }
 
     /// The rows of a data file that these files name.
-    pub(super) async fn deleted_rows(&self, table: &IcebergTable, path: &str, sequence: i64) -> Result<RoaringTreemap> {
+    pub(super) async fn deleted_rows(&self, table: &TableState, path: &str, sequence: i64) -> Result<RoaringTreemap> {
         let new_enough = self.new_enough(sequence);
         let applies = |place: usize| place < new_enough && covers(&self.deletes[place], path);
         let mut loaded = self.loaded.lock().await;
@@ -126,7 +126,7 @@ impl SharedPositions {
 
     async fn read_into(
         &self,
-        table: &IcebergTable,
+        table: &TableState,
         places: Vec<usize>,
         by_path: &mut HashMap<String, (i64, RoaringTreemap)>,
     ) -> Result<()> {

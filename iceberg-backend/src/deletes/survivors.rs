@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use skipping_core::Result;
 use skipping_core::backend::Partition;
+use skipping_core::error::Result;
 
 use super::{DeleteIndex, Scope, describe, path_bounds, scope_of};
 use crate::manifest::{Content, Entry};
-use crate::table::IcebergTable;
+use crate::state::TableState;
 
 /// What is known of the data files that the new snapshot has.
 pub(crate) struct Survivors<'a> {
@@ -56,7 +56,7 @@ impl<'a> Survivors<'a> {
     }
 
     /// Whether a delete file may still apply. Keeping one that does not is harmless.
-    pub(crate) fn need(&self, table: &IcebergTable, delete: &Entry) -> Result<bool> {
+    pub(crate) fn need(&self, table: &TableState, delete: &Entry) -> Result<bool> {
         let is_older = |&oldest: &i64| oldest < delete.sequence;
         Ok(match (scope_of(table, delete)?, delete.content) {
             (Scope::DataFile(_), _) => self.own_deletes.contains(&describe(delete)),

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use iceberg::io::{FileMetadata, FileWrite};
 use iceberg::spec::{FieldSummary, ManifestContentType, ManifestFile, ManifestListWriter};
-use skipping_core::{Error, Result};
+use skipping_core::error::{Error, Result};
 
-use crate::avro::{Container, Cursor, Shape};
+use crate::avro::{AvroType, Container, Cursor};
 use crate::metadata::Snapshot;
 
 pub(crate) fn read_list(location: &str, file: &[u8], snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
@@ -20,7 +20,7 @@ pub(crate) fn read_list(location: &str, file: &[u8], snapshot: &Snapshot) -> Res
         .ok_or_else(|| Error::damaged(location, "it is not a whole manifest list"))
 }
 
-fn manifest(cursor: &mut Cursor, shape: &Shape) -> Option<ManifestFile> {
+fn manifest(cursor: &mut Cursor, shape: &AvroType) -> Option<ManifestFile> {
     let mut manifest = ManifestFile {
         manifest_path: String::new(),
         manifest_length: 0,
@@ -76,7 +76,7 @@ fn manifest(cursor: &mut Cursor, shape: &Shape) -> Option<ManifestFile> {
     (!manifest.manifest_path.is_empty()).then_some(manifest)
 }
 
-fn summary(cursor: &mut Cursor, shape: &Shape) -> Option<FieldSummary> {
+fn summary(cursor: &mut Cursor, shape: &AvroType) -> Option<FieldSummary> {
     let mut summary = FieldSummary { contains_null: true, ..FieldSummary::default() };
     cursor.members(shape, |cursor, member| {
         let value = cursor.scalar(&member.shape)?;

@@ -5,9 +5,10 @@ mod list;
 mod read;
 mod write;
 
+use skipping_core::backend::Partition;
+
 pub(crate) use list::{read_list, write_list};
 pub(crate) use read::read_manifest;
-use skipping_core::backend::Partition;
 pub(crate) use write::ManifestWriter;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

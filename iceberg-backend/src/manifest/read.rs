@@ -1,10 +1,12 @@
 //! Reading a manifest's live entries.
 
 use iceberg::spec::{ManifestContentType, ManifestFile};
-use skipping_core::{Error, Result, Type, Value};
+use skipping_core::error::{Error, Result};
+use skipping_core::schema::Type;
+use skipping_core::value::Value;
 
 use super::{Content, Entry, Status};
-use crate::avro::{Container, Cursor, Scalar, Shape};
+use crate::avro::{AvroType, Container, Cursor, Scalar};
 use crate::bounds;
 use crate::partition::Spec;
 
@@ -45,7 +47,7 @@ struct EntryReader<'a> {
 }
 
 impl EntryReader<'_> {
-    fn entry(&self, cursor: &mut Cursor, shape: &Shape) -> Option<Entry> {
+    fn entry(&self, cursor: &mut Cursor, shape: &AvroType) -> Option<Entry> {
         let (mut entry, mut snapshot_id, mut sequence) = (Entry::default(), None, None);
         cursor.members(shape, |cursor, member| {
             if member.name == "data_file" {
@@ -74,7 +76,7 @@ impl EntryReader<'_> {
         (!entry.path.is_empty() && entry.partition.values.len() == self.spec.fields.len()).then_some(entry)
     }
 
-    fn file_member(&self, cursor: &mut Cursor, name: &str, shape: &Shape, entry: &mut Entry) -> Option<()> {
+    fn file_member(&self, cursor: &mut Cursor, name: &str, shape: &AvroType, entry: &mut Entry) -> Option<()> {
         let (count, bound) = (|value: Scalar| value.long(), |value: Scalar| value.bytes().map(<[u8]>::to_vec));
         let numbers = |cursor: &mut Cursor, into: &mut Vec<i64>| {
             cursor.items(shape, |cursor, item| cursor.scalar(item)?.long().map(|number| into.push(number)))
@@ -115,12 +117,12 @@ impl EntryReader<'_> {
     fn by_field_id<T>(
         &self,
         cursor: &mut Cursor,
-        shape: &Shape,
+        shape: &AvroType,
         convert: impl Fn(Scalar) -> Option<T>,
         into: &mut Vec<(i32, T)>,
     ) -> Option<()> {
         cursor.items(shape, |cursor, pair| {
-            let Shape::Record(pair) = pair else { return None };
+            let AvroType::Record(pair) = pair else { return None };
             let [key, value] = pair.as_slice() else { return None };
             let (id, value) = (cursor.scalar(&key.shape)?.long()? as i32, cursor.scalar(&value.shape)?);
             if (self.wanted)(id) {
@@ -131,7 +133,7 @@ impl EntryReader<'_> {
     }
 
     /// Values are in the order of the spec's fields; an id, where there is one, must agree.
-    fn partition(&self, cursor: &mut Cursor, shape: &Shape, entry: &mut Entry) -> Option<()> {
+    fn partition(&self, cursor: &mut Cursor, shape: &AvroType, entry: &mut Entry) -> Option<()> {
         entry.partition.spec = self.spec.id;
         let values = &mut entry.partition.values;
         cursor.members(shape, |cursor, member| {

@@ -3,7 +3,9 @@
 
 use iceberg::spec::{FieldSummary, ManifestContentType, ManifestFile};
 use serde_json::{Value as Json, json};
-use skipping_core::{Result, Type, Value};
+use skipping_core::error::Result;
+use skipping_core::schema::Type;
+use skipping_core::value::Value;
 
 use super::{Content, Entry, Status};
 use crate::avro::{Encoder, container};

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use skipping_core::ErrorKind::*;
-use skipping_core::arrow::array::*;
-use skipping_core::arrow::datatypes::{DataType, Int32Type, TimeUnit};
-use skipping_core::*;
+use arrow::array::*;
+use arrow::datatypes::{DataType, Int32Type, TimeUnit};
+use operations::api::ErrorKind::*;
+use operations::api::*;
 
 use crate::lake::*;
 

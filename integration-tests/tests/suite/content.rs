@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use skipping_core::arrow::array::RecordBatch;
-use skipping_core::arrow::datatypes::Schema as ArrowSchema;
-use skipping_core::parquet::arrow::ArrowWriter;
-use skipping_core::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use skipping_core::*;
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema as ArrowSchema;
+use operations::api::*;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
 use crate::lake::*;
 use crate::spread::Elsewhere;

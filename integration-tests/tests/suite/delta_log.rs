@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use arrow::array::*;
+use arrow::datatypes::{DataType, TimeUnit};
+use operations::api::*;
+use parquet::arrow::ArrowWriter;
+use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
+use parquet::file::properties::WriterProperties;
+use parquet::file::statistics::Statistics;
 use serde_json::{Value as Json, json};
-use skipping_core::arrow::array::*;
-use skipping_core::arrow::datatypes::{DataType, TimeUnit};
-use skipping_core::parquet::arrow::ArrowWriter;
-use skipping_core::parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
-use skipping_core::parquet::file::properties::WriterProperties;
-use skipping_core::parquet::file::statistics::Statistics;
-use skipping_core::*;
 
 use crate::lake::*;
 

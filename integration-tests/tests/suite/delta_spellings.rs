@@ -1,11 +1,11 @@
 //! Properties, paths and partition values in the spellings that Spark takes, and logs whose checkpoints are damaged.
 //! `interop/test_meaning.py` has Spark itself decide the same cases.
 
+use arrow::array::{Array, AsArray};
+use operations::api::*;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::file::metadata::ParquetMetaDataReader;
 use serde_json::{Value as Json, json};
-use skipping_core::arrow::array::{Array, AsArray};
-use skipping_core::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use skipping_core::parquet::file::metadata::ParquetMetaDataReader;
-use skipping_core::*;
 
 use crate::delta_log::{commit, parquet};
 use crate::lake::*;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use skipping_core::*;
+use operations::api::*;
 
 use crate::lake::*;
 use crate::races::{Operation, prepared};

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch, StructArray};
+use arrow::datatypes::Field as ArrowField;
+use operations::api::Type;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use skipping_core::Type;
-use skipping_core::arrow::array::{ArrayRef, RecordBatch, StructArray};
-use skipping_core::arrow::datatypes::Field as ArrowField;
 
 use crate::lake::column;
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
+use operations::api::*;
+use parquet::basic::Compression;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 use serde_json::{Value as Json, json};
-use skipping_core::arrow::datatypes::DataType;
-use skipping_core::parquet::basic::Compression;
-use skipping_core::parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
-use skipping_core::*;
 
 use crate::lake::*;
 use crate::spread::Elsewhere;

@@ -1,8 +1,8 @@
 //! Row groups, pages and Bloom filters.
 
-use skipping_core::arrow::datatypes::DataType;
-use skipping_core::parquet::file::metadata::ParquetMetaDataReader;
-use skipping_core::*;
+use arrow::datatypes::DataType;
+use operations::api::*;
+use parquet::file::metadata::ParquetMetaDataReader;
 
 use crate::lake::*;
 

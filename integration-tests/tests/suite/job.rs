@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use skipping_core::arrow::array::*;
-use skipping_core::arrow::datatypes::{DataType, Field as ArrowField, Int32Type, TimeUnit};
-use skipping_core::*;
+use arrow::array::*;
+use arrow::datatypes::{DataType, Field as ArrowField, Int32Type, TimeUnit};
+use operations::api::*;
 
 use crate::lake::*;
 

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use arrow::array::*;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use delta_backend::DeltaSource;
 use futures::TryStreamExt;
 use iceberg_backend::IcebergSource;
-use skipping_core::arrow::array::*;
-use skipping_core::arrow::compute::cast;
-use skipping_core::arrow::datatypes::DataType;
-use skipping_core::arrow::util::display::{ArrayFormatter, FormatOptions};
-use skipping_core::sql::parse_statements;
-use skipping_core::*;
+use operations::api::sql::parse_statements;
+use operations::api::*;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Format {

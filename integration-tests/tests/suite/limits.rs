@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use skipping_core::arrow::array::{ArrayRef, Int64Array, ListArray, RecordBatch, StructArray};
-use skipping_core::arrow::buffer::OffsetBuffer;
-use skipping_core::arrow::datatypes::Field as ArrowField;
-use skipping_core::*;
+use arrow::array::{ArrayRef, Int64Array, ListArray, RecordBatch, StructArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::Field as ArrowField;
+use operations::api::*;
 
 use crate::lake::*;
 

@@ -31,6 +31,7 @@ mod iceberg_properties;
 mod inside_files;
 mod job;
 mod lake;
+mod layers;
 mod limits;
 mod optimize;
 mod predictive;

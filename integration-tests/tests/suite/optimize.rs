@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use skipping_core::*;
+use operations::api::*;
 
 use crate::lake::*;
 

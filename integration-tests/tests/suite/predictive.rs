@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use skipping_core::arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use skipping_core::*;
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use operations::api::*;
 
 use crate::lake::*;
 
@@ -291,7 +291,7 @@ async fn keys_that_cannot_be_followed_stop_no_run(lake: Lake) {
     let mut properties = table.info().properties.clone();
     properties.insert("lakeskip.zorderBy".into(), "c, renamed".into());
     let backend = lake.source().load(None).await.unwrap().unwrap();
-    backend.commit(&backend::Change::SetProperties(properties)).await.unwrap();
+    backend.commit(&skipping_core::backend::Change::SetProperties(properties)).await.unwrap();
     let report = maintain(&mut table, &lookups(&[("c", 40)])).await;
     assert!(report.bytes_rewritten == 0 && report.advice.notes.concat().contains("renamed"), "{report:?}");
     assert_fails(lake.try_sql("OPTIMIZE t").await, ErrorKind::InvalidArgument, "set it again");

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use skipping_core::arrow::array::{RecordBatch, StructArray};
-use skipping_core::*;
+use arrow::array::{RecordBatch, StructArray};
+use operations::api::*;
 
 use crate::lake::*;
 

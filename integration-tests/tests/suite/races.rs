@@ -1,6 +1,6 @@
 //! Each operation against each rival, which commits between our plan and our commit.
 
-use skipping_core::*;
+use operations::api::*;
 
 use crate::lake::*;
 use crate::store::{Moment, Script};

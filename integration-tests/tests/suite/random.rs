@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::util::display::array_value_to_string;
+use operations::api::sql::split_names;
+use operations::api::*;
 use rand::RngExt;
-use skipping_core::arrow::array::{Array, AsArray, RecordBatch};
-use skipping_core::arrow::util::display::array_value_to_string;
-use skipping_core::*;
+use skipping_core::predicate::{Facts, ValueRange};
 
 use crate::generate::Generator;
 use crate::lake::*;
@@ -17,7 +19,7 @@ fn seeds(count: u64) -> std::ops::Range<u64> {
 }
 
 /// The tightest facts about some rows, worked out without the product's collector.
-struct Exact(Vec<Range>);
+struct Exact(Vec<ValueRange>);
 
 impl Exact {
     fn of(schema: &Schema, rows: &RecordBatch) -> Self {
@@ -28,14 +30,16 @@ impl Exact {
                 Value::parse(&array_value_to_string(array, row).unwrap(), &column.field.ty)
                     .filter(|_| top.is_valid(row) && array.is_valid(row))
             };
-            (0..rows.num_rows()).map(|row| Range::exactly(value(row))).fold(Range::NOTHING, Range::widened)
+            (0..rows.num_rows())
+                .map(|row| ValueRange::exactly(value(row)))
+                .fold(ValueRange::NOTHING, ValueRange::widened)
         };
         Self(schema.columns().iter().map(range).collect())
     }
 }
 
 impl Facts for Exact {
-    fn range(&self, column: ColumnId) -> Range {
+    fn range(&self, column: ColumnId) -> ValueRange {
         self.0[column].clone()
     }
 }
@@ -92,7 +96,7 @@ fn random_options(generator: &mut Generator, lake: &Lake) -> WriteOptions {
         .map(|(name, _)| ("lakeskip.bloomFilterColumns".into(), name.into()));
     WriteOptions {
         properties: properties.into_iter().chain(bloom).collect(),
-        partition_by: sql::split_names(generator.pick(partitions)),
+        partition_by: split_names(generator.pick(partitions)),
         ..WriteOptions::default()
     }
 }

@@ -5,8 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
+use operations::api::*;
 use serde_json::Value as Json;
-use skipping_core::*;
 
 use crate::lake::*;
 use crate::store::{Moment, Script};

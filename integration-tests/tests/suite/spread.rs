@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use skipping_core::*;
+use operations::api::*;
 
 use crate::lake::*;
 use crate::optimize::{assert_near_target, by_key_to_target, hard_to_size};

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use skipping_core::object_store::path::Path;
-use skipping_core::object_store::*;
+use object_store::path::Path;
+use object_store::*;
 
 use crate::lake::Lake;
 

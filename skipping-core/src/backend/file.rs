@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Partition;
-use crate::{ColumnId, Field, FileStats};
+use super::partition::Partition;
+use crate::schema::{ColumnId, Field};
+use crate::stats::FileStats;
 
 /// A live data file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Transform;
-use crate::ColumnId;
+use super::partition::Transform;
+use crate::schema::ColumnId;
 
 /// Decides where new data files go.
 pub trait Placement: fmt::Debug + Send + Sync {

@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{ParquetSettings, PartitionField, Placement, SortOrder};
-use crate::properties::{DEFAULT_TARGET_FILE_SIZE, Format, Selection, lookup};
-use crate::{ColumnId, Error, Field, Properties, Result, Schema, Storage, parse_size};
+use super::file_settings::{ParquetSettings, Placement, SortOrder};
+use super::partition::PartitionField;
+use crate::error::{Error, ErrorKind, Result};
+use crate::properties::{
+    DEFAULT_TARGET_FILE_SIZE, Format, PREDICTIVE_OPTIMIZATION, Properties, Selection, flag, lookup, parse_size,
+};
+use crate::schema::{ColumnId, Field, Schema};
 
 /// What a table is at one version.
 #[derive(Debug, Clone)]
@@ -16,8 +20,8 @@ pub struct TableInfo {
     pub id: Option<String>,
     /// The table as a statement would name it.
     pub sql_name: String,
-    /// Its folder.
-    pub storage: Storage,
+    /// Its folder: an absolute path or a URL.
+    pub location: String,
     /// Whether a commit is a conditional put to the store, rather than a call to a catalog.
     pub commits_by_put: bool,
     /// The Delta version or Iceberg snapshot id; `None` before the first.
@@ -65,8 +69,13 @@ impl TableInfo {
         self.partition_fields(self.spec).iter().any(|field| field.identity_source() == Some(column))
     }
 
+    /// Whether predictive optimization is enabled.
+    pub fn is_predictive(&self) -> bool {
+        flag(&self.properties, PREDICTIVE_OPTIMIZATION) == Some(true)
+    }
+
     /// Whether data files hold this column.
-    pub(crate) fn is_stored(&self, column: ColumnId) -> bool {
+    pub fn is_stored(&self, column: ColumnId) -> bool {
         self.format.stores_partition_columns || !self.is_partition_column(column)
     }
 
@@ -77,51 +86,23 @@ impl TableInfo {
     }
 
     /// Whether files that were written for this version are right for another.
-    pub(crate) fn has_layout_of(&self, other: &Self) -> bool {
+    pub fn has_layout_of(&self, other: &Self) -> bool {
         self.schema == other.schema
-            && self.storage.root() == other.storage.root()
+            && self.location == other.location
             && self.spec == other.spec
             && self.partition_fields(self.spec) == other.partition_fields(other.spec)
             && self.lineage == other.lineage
     }
 
-    /// The statement that makes the table collect statistics for these columns as well.
-    pub(crate) fn statement_to_select(&self, columns: &[ColumnId]) -> String {
-        let listable = |&id: &ColumnId| crate::properties::is_listable(self, &self.schema[id]);
-        let own_keys = columns.iter().filter_map(|id| match &self.selection.choices().get(id)?.reason {
-            crate::properties::Reason::Override(key) => Some(format!("{} = 'truncate(16)'", crate::sql::quote(key))),
-            _ => None,
-        });
-        let mut settings: Vec<String> = own_keys.collect();
-        let mut prelude = String::new();
-        if settings.len() < columns.len() && columns.iter().all(listable) {
-            let all = self.schema.leaves().map(|(id, _)| id);
-            let wanted = all.filter(|id| columns.contains(id) || self.selection.detail(*id).is_some()).filter(listable);
-            let list = wanted.map(|id| self.schema[id].to_string()).collect::<Vec<_>>().join(", ");
-            settings.push(format!("'{}' = {}", self.format.stats_columns_key(), crate::sql::quote(&list)));
-        } else if settings.len() < columns.len() {
-            // No list may name a column of this type, so only the count can select it.
-            let list_key = self.format.stats_columns_key();
-            if lookup(&self.properties, &list_key).is_some() {
-                prelude = format!("ALTER TABLE {} UNSET TBLPROPERTIES ('{list_key}'); ", self.sql_name);
-            }
-            settings.push(format!("'{}' = '-1'", self.format.indexed_columns_key()));
-        }
-        format!("{prelude}ALTER TABLE {} SET TBLPROPERTIES ({})", self.sql_name, settings.join(", "))
-    }
-
     /// The error for a table that is no longer there.
     pub fn vanished(&self) -> Error {
-        Error::new(crate::ErrorKind::NotFound, format!("the table {} has been deleted", self.sql_name))
+        Error::new(ErrorKind::NotFound, format!("the table {} has been deleted", self.sql_name))
     }
 
     /// Fails unless `other` is a version of this same table.
-    pub(crate) fn require_same_table(&self, other: &Self) -> Result<()> {
+    pub fn require_same_table(&self, other: &Self) -> Result<()> {
         let replaced = || {
-            Error::new(
-                crate::ErrorKind::Conflict,
-                format!("{} was replaced by another table; open it again", self.sql_name),
-            )
+            Error::new(ErrorKind::Conflict, format!("{} was replaced by another table; open it again", self.sql_name))
         };
         (self.id.is_none() || self.id == other.id).then_some(()).ok_or_else(replaced)
     }

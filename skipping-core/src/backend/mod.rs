@@ -10,44 +10,30 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-pub use roaring::RoaringTreemap;
 use serde::Serialize;
 
+use crate::error::{Error, Result};
+use crate::predicate::{Filter, ValueRange, Verdict};
+use crate::properties::Properties;
+use crate::schema::ColumnId;
+use crate::stats::FileStats;
 pub use file::{DataFile, Deletes, EqualityDelete, EqualityDeletes, EqualitySeries, Lineage, NewFile, StoredColumn};
 pub use file_settings::{Codec, ColumnSettings, ParquetSettings, Placement, SortField, SortOrder};
 pub use info::TableInfo;
-pub(crate) use partition::FileFacts;
-pub use partition::{Partition, PartitionField, Transform};
-
-pub use crate::parquet_io::{read_parquet, read_position_deletes};
-pub use crate::storage::{layered_options, without_dots};
-use crate::{ColumnId, Error, Field, FileStats, Filter, Properties, Range, Result, Verdict};
-
-/// A place where a table is, or could be created.
-#[async_trait]
-pub trait TableSource: Send + Sync {
-    /// The table at a version, or at its newest.
-    ///
-    /// Gives `None` only where there is no table at all.
-    async fn load(&self, version: Option<i64>) -> Result<Option<Arc<dyn Backend>>>;
-
-    /// A table that does not exist yet. Its first commit creates it.
-    async fn draft(
-        &self,
-        fields: Vec<Field>,
-        partition_by: &[String],
-        properties: Properties,
-    ) -> Result<Arc<dyn Backend>>;
-
-    /// The place, for messages.
-    fn describe(&self) -> String;
-}
+pub use partition::{FileFacts, Partition, PartitionField, Transform};
+pub use roaring::RoaringTreemap;
 
 /// A table pinned at one version.
 #[async_trait]
 pub trait Backend: Send + Sync {
+    /// The store that holds the table's files. This crate does no I/O, so it leaves the type open.
+    type Storage;
+
     /// The schema, partitioning and properties.
     fn info(&self) -> &TableInfo;
+
+    /// The table's folder.
+    fn storage(&self) -> &Self::Storage;
 
     /// Fails, naming the feature, if the table has one that the operation cannot honour.
     fn check(&self, operation: Operation) -> Result<()>;
@@ -70,15 +56,15 @@ pub trait Backend: Send + Sync {
 
     /// Makes one attempt to commit a change directly on top of this version, and gives the new
     /// version. An error means that nothing was committed.
-    async fn commit(&self, change: &Change) -> Result<Outcome<Option<i64>>>;
+    async fn commit(&self, change: &Change) -> Result<CommitOutcome<Option<i64>>>;
 
     /// The table's newest version.
-    async fn refresh(&self) -> Result<Arc<dyn Backend>>;
+    async fn refresh(&self) -> Result<Arc<dyn Backend<Storage = Self::Storage>>>;
 
     /// The commits that the table still records, newest first.
     async fn history(&self) -> Result<Vec<HistoryEntry>>;
 
-    /// What a [`Task`](crate::Task) needs to open this same version from the table's folder, with no catalog,
+    /// What a task on an executor needs to open this same version from the table's folder, with no catalog,
     /// however far other writers move on.
     fn pin(&self) -> Vec<u8>;
 }
@@ -108,7 +94,7 @@ pub struct FileRequest {
 
 impl FileRequest {
     /// Whether a group of files may hold a match, given the range of each of its partition values.
-    pub fn may_match(&self, table: &TableInfo, spec: i32, partitions: Vec<Range>) -> bool {
+    pub fn may_match(&self, table: &TableInfo, spec: i32, partitions: Vec<ValueRange>) -> bool {
         self.filter
             .as_ref()
             .is_none_or(|filter| filter.judge(&FileFacts::of_partitions(table, spec, partitions)) != Verdict::None)
@@ -161,7 +147,7 @@ pub struct Rewrite {
 
 /// How an attempt to commit ended.
 #[derive(Debug)]
-pub enum Outcome<T> {
+pub enum CommitOutcome<T> {
     /// The change is part of the table.
     Committed(T),
     /// Another writer made the next version. The change is certainly not part of the table.
@@ -170,13 +156,13 @@ pub enum Outcome<T> {
     Unknown(Error),
 }
 
-impl<T> Outcome<T> {
+impl<T> CommitOutcome<T> {
     /// The same outcome, with another value for success.
-    pub fn with<U>(self, value: U) -> Outcome<U> {
+    pub fn with<U>(self, value: U) -> CommitOutcome<U> {
         match self {
-            Self::Committed(_) => Outcome::Committed(value),
-            Self::LostRace => Outcome::LostRace,
-            Self::Unknown(error) => Outcome::Unknown(error),
+            Self::Committed(_) => CommitOutcome::Committed(value),
+            Self::LostRace => CommitOutcome::LostRace,
+            Self::Unknown(error) => CommitOutcome::Unknown(error),
         }
     }
 }

@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DataFile, TableInfo};
-use crate::{ColumnId, Facts, Range, Result, Type, Value};
+use super::file::DataFile;
+use super::info::TableInfo;
+use crate::error::Result;
+use crate::predicate::{Facts, ValueRange};
+use crate::schema::{ColumnId, Type};
+use crate::value::Value;
 
 /// The partition values of a file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,7 +37,8 @@ pub struct PartitionField {
 }
 
 impl PartitionField {
-    pub(crate) fn identity_source(&self) -> Option<ColumnId> {
+    /// The column whose own values the field holds, if it has no transform.
+    pub fn identity_source(&self) -> Option<ColumnId> {
         self.source.filter(|_| self.transform.is_none())
     }
 }
@@ -54,47 +59,48 @@ pub trait Transform: fmt::Debug + Send + Sync {
 }
 
 /// What metadata says about a file, or about a group of files.
-pub(crate) struct FileFacts<'a> {
+pub struct FileFacts<'a> {
     table: &'a TableInfo,
     fields: &'a [PartitionField],
-    partitions: Vec<Range>,
+    partitions: Vec<ValueRange>,
     file: Option<&'a DataFile>,
 }
 
 impl<'a> FileFacts<'a> {
-    pub(crate) fn of_partitions(table: &'a TableInfo, spec: i32, partitions: Vec<Range>) -> Self {
+    pub(crate) fn of_partitions(table: &'a TableInfo, spec: i32, partitions: Vec<ValueRange>) -> Self {
         Self { table, fields: table.partition_fields(spec), partitions, file: None }
     }
 
     /// The file's partition alone.
-    pub(crate) fn of_partition(table: &'a TableInfo, partition: &Partition) -> Self {
-        Self::of_partitions(table, partition.spec, partition.values.iter().cloned().map(Range::exactly).collect())
+    pub fn of_partition(table: &'a TableInfo, partition: &Partition) -> Self {
+        Self::of_partitions(table, partition.spec, partition.values.iter().cloned().map(ValueRange::exactly).collect())
     }
 
     /// The file's partition and statistics.
-    pub(crate) fn of_file(table: &'a TableInfo, file: &'a DataFile) -> Self {
+    pub fn of_file(table: &'a TableInfo, file: &'a DataFile) -> Self {
         Self { file: Some(file), ..Self::of_partition(table, &file.partition) }
     }
 
-    fn derived_from(&self, column: ColumnId) -> impl Iterator<Item = (&PartitionField, &Range)> {
+    fn derived_from(&self, column: ColumnId) -> impl Iterator<Item = (&PartitionField, &ValueRange)> {
         self.fields.iter().zip(&self.partitions).filter(move |(field, _)| field.source == Some(column))
     }
 }
 
 impl Facts for FileFacts<'_> {
-    fn range(&self, column: ColumnId) -> Range {
-        let mut known = Range { nulls: true, ..Range::anything(&self.table.schema[column]) };
+    fn range(&self, column: ColumnId) -> ValueRange {
+        let mut known = ValueRange { nulls: true, ..ValueRange::anything(&self.table.schema[column]) };
         for (field, partition) in self.derived_from(column) {
             let bounds = field.transform.as_ref().map(|transform| {
                 transform.source_bounds(partition.low.as_ref(), partition.high.as_ref()).unwrap_or((None, None))
             });
-            known = known
-                .narrowed(bounds.map_or_else(|| partition.clone(), |(low, high)| Range { low, high, ..*partition }));
+            known = known.narrowed(
+                bounds.map_or_else(|| partition.clone(), |(low, high)| ValueRange { low, high, ..*partition }),
+            );
         }
         let stats = self.file.and_then(|file| Some((file.stats.get(&column)?, file.rows)));
         match stats.filter(|_| self.table.selection.skips_on(column)) {
-            Some((stats, rows)) => known.narrowed(Range::of_stats(&self.table.schema[column], stats, rows)),
-            None => known.narrowed(Range::anything(&self.table.schema[column])),
+            Some((stats, rows)) => known.narrowed(ValueRange::of_stats(&self.table.schema[column], stats, rows)),
+            None => known.narrowed(ValueRange::anything(&self.table.schema[column])),
         }
     }
 
@@ -102,7 +108,7 @@ impl Facts for FileFacts<'_> {
         self.derived_from(column).all(|(field, partition)| {
             let hash = field.transform.as_ref().filter(|transform| transform.source_bounds(None, None).is_none());
             hash.and_then(|hash| hash.apply(value).ok())
-                .is_none_or(|hashed| partition.could_equal(&Range::exactly(Some(hashed))))
+                .is_none_or(|hashed| partition.could_equal(&ValueRange::exactly(Some(hashed))))
         })
     }
 }

@@ -9,10 +9,11 @@ use sqlparser::ast::{self, BinaryOperator, Expr as Ast, Spanned, UnaryOperator};
 use super::calls::{add_interval, boolean, call, case, like, unknown_function};
 use super::coerce::{Typed, arithmetic, compare, number};
 use super::expr::{Comparison, Expr};
-use super::function::{Function, Operator};
+use super::function::{Arithmetic, Function};
 use super::literal::{Interval, constant, type_named};
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::{Schema, Type};
 use crate::sql::{chain, point_at, unbracketed};
-use crate::{Error, ErrorKind, Result, Schema, Type};
 
 /// How deep expressions may nest. A chain of ANDs, or of ORs, is one level however it is bracketed.
 const MAX_DEPTH: usize = 128;
@@ -206,17 +207,19 @@ impl Binder<'_> {
         if or_null { operand.try_cast(&ty) } else { operand.cast(&ty) }
     }
 
-    fn arithmetic(&mut self, operator: Operator, left: &Ast, right: &Ast) -> Result<Typed> {
+    fn arithmetic(&mut self, operator: Arithmetic, left: &Ast, right: &Ast) -> Result<Typed> {
         match (operator, unbracketed(left), unbracketed(right)) {
-            (Operator::Add, time, Ast::Interval(span)) | (Operator::Add, Ast::Interval(span), time) => {
+            (Arithmetic::Add, time, Ast::Interval(span)) | (Arithmetic::Add, Ast::Interval(span), time) => {
                 add_interval(self.bind(time)?, Interval::parse(span)?)
             }
-            (Operator::Subtract, time, Ast::Interval(span)) => {
+            (Arithmetic::Subtract, time, Ast::Interval(span)) => {
                 add_interval(self.bind(time)?, Interval::parse(span)?.negated())
             }
             _ => match (operator, self.bind(left)?, self.bind(right)?) {
-                (Operator::Add | Operator::Subtract, date, days) if date.ty == Type::Date && days.ty.is_integer() => {
-                    call(if operator == Operator::Add { "date_add" } else { "date_sub" }, &[date, days], self.now)
+                (Arithmetic::Add | Arithmetic::Subtract, date, days)
+                    if date.ty == Type::Date && days.ty.is_integer() =>
+                {
+                    call(if operator == Arithmetic::Add { "date_add" } else { "date_sub" }, &[date, days], self.now)
                 }
                 (_, left, right) => arithmetic(operator, left, right),
             },
@@ -249,13 +252,13 @@ impl Binder<'_> {
     }
 }
 
-fn operator(op: &BinaryOperator) -> Option<Operator> {
+fn operator(op: &BinaryOperator) -> Option<Arithmetic> {
     Some(match op {
-        BinaryOperator::Plus => Operator::Add,
-        BinaryOperator::Minus => Operator::Subtract,
-        BinaryOperator::Multiply => Operator::Multiply,
-        BinaryOperator::Divide => Operator::Divide,
-        BinaryOperator::Modulo => Operator::Remainder,
+        BinaryOperator::Plus => Arithmetic::Add,
+        BinaryOperator::Minus => Arithmetic::Subtract,
+        BinaryOperator::Multiply => Arithmetic::Multiply,
+        BinaryOperator::Divide => Arithmetic::Divide,
+        BinaryOperator::Modulo => Arithmetic::Remainder,
         _ => return None,
     })
 }

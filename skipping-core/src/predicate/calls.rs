@@ -8,12 +8,14 @@ use regex::Regex;
 
 use super::coerce::{Typed, arithmetic, compare, number, temporal, unify};
 use super::expr::{Comparison, Expr};
-use super::function::{Function, Operator, Pattern};
+use super::function::{Arithmetic, Function, Pattern};
 use super::literal::{Interval, simple_type};
 use super::set::ValueSet;
+use crate::error::{Error, Result};
+use crate::schema::Type;
+use crate::value::Value;
 use crate::value::number::{MAX_DIGITS, Rounding};
 use crate::value::time::{DAY, Unit};
-use crate::{Error, Result, Type, Value};
 
 pub(super) fn unknown_function(name: &str) -> Error {
     Error::unsupported(format!("the function {name}"))
@@ -52,7 +54,7 @@ pub(super) fn call(name: &str, arguments: &[Typed], now: DateTime<Utc>) -> Resul
         }
 
         ("abs", [value]) => number(value.clone()).map(|value| value.clone().call(Function::Abs, value.ty)),
-        ("mod", [left, right]) => arithmetic(Operator::Remainder, left.clone(), right.clone()),
+        ("mod", [left, right]) => arithmetic(Arithmetic::Remainder, left.clone(), right.clone()),
         ("floor" | "ceil" | "ceiling" | "round", [value, places @ ..])
             if let Some(places @ -38..=38) = places.first().map_or(Some(0), whole).filter(|_| places.len() <= 1) =>
         {
@@ -72,12 +74,15 @@ pub(super) fn call(name: &str, arguments: &[Typed], now: DateTime<Utc>) -> Resul
             ))
         }
         ("date_add" | "dateadd" | "date_sub", [date, days]) if days.ty.is_integer() => {
-            let operator = if name == "date_sub" { Operator::Subtract } else { Operator::Add };
+            let operator = if name == "date_sub" { Arithmetic::Subtract } else { Arithmetic::Add };
             Ok(on_days(operator, date.clone().cast(&Type::Date)?, days.clone(), Type::Date))
         }
-        ("datediff" | "date_diff", [end, start]) => {
-            Ok(on_days(Operator::Subtract, end.clone().cast(&Type::Date)?, start.clone().cast(&Type::Date)?, Type::Int))
-        }
+        ("datediff" | "date_diff", [end, start]) => Ok(on_days(
+            Arithmetic::Subtract,
+            end.clone().cast(&Type::Date)?,
+            start.clone().cast(&Type::Date)?,
+            Type::Int,
+        )),
         ("add_months", [date, months]) if let Some(months) = whole(months) => {
             add_interval(date.clone().cast(&Type::Date)?, Interval { months, nanos: 0 })
         }
@@ -173,7 +178,7 @@ fn truncate(time: Typed, unit: Unit) -> Result<Typed> {
     Ok(time.clone().call(Function::Truncate { unit, tick }, time.ty))
 }
 
-fn on_days(operator: Operator, left: Typed, right: Typed, ty: Type) -> Typed {
+fn on_days(operator: Arithmetic, left: Typed, right: Typed, ty: Type) -> Typed {
     Typed { expr: Expr::call(Function::Exact(operator, [0; 3]), vec![left.expr, right.expr]), ty }
 }
 

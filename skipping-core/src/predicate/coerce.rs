@@ -4,10 +4,12 @@
 //! `n >= 2`. The column then stays bare, and Bloom filters and hash partitions still apply to it.
 
 use super::expr::{Comparison, Expr};
-use super::function::{Function, Operator, can_cast};
+use super::function::{Arithmetic, Function, can_cast};
 use super::set::ValueSet;
+use crate::error::{Error, Result};
+use crate::schema::Type;
+use crate::value::Value;
 use crate::value::number::{Decimal, MAX_DIGITS, Rounding};
-use crate::{Error, Result, Type, Value};
 
 /// An expression and its type. A bare NULL has [`Type::Void`].
 #[derive(Clone)]
@@ -175,22 +177,22 @@ fn common_type(a: &Type, b: &Type) -> Result<Type> {
     })
 }
 
-pub(super) fn arithmetic(operator: Operator, left: Typed, right: Typed) -> Result<Typed> {
+pub(super) fn arithmetic(operator: Arithmetic, left: Typed, right: Typed) -> Result<Typed> {
     let (left, right) = (number(left)?, number(right)?);
     let integers = left.ty.is_integer() && right.ty.is_integer();
-    let digits = left.digits().zip(right.digits()).filter(|_| !(integers && operator == Operator::Divide));
+    let digits = left.digits().zip(right.digits()).filter(|_| !(integers && operator == Arithmetic::Divide));
     let Some(((left_precision, left_scale), (right_precision, right_scale))) = digits else {
-        let stays_float = left.ty == Type::Float && right.ty == Type::Float && operator != Operator::Divide;
+        let stays_float = left.ty == Type::Float && right.ty == Type::Float && operator != Arithmetic::Divide;
         let operands = vec![left.cast(&Type::Double)?.expr, right.cast(&Type::Double)?.expr];
         let result = Typed { expr: Expr::call(Function::Float(operator), operands), ty: Type::Double };
         return if stays_float { result.try_cast(&Type::Float) } else { Ok(result) };
     };
     let (left_whole, right_whole) = (left_precision - left_scale, right_precision - right_scale);
     let (whole, scale) = match operator {
-        Operator::Add | Operator::Subtract => (left_whole.max(right_whole) + 1, left_scale.max(right_scale)),
-        Operator::Remainder => (left_whole.min(right_whole), left_scale.max(right_scale)),
-        Operator::Multiply => (left_whole + right_whole + 1, left_scale + right_scale),
-        Operator::Divide => (left_whole + right_scale, (left_scale + right_precision + 1).max(6)),
+        Arithmetic::Add | Arithmetic::Subtract => (left_whole.max(right_whole) + 1, left_scale.max(right_scale)),
+        Arithmetic::Remainder => (left_whole.min(right_whole), left_scale.max(right_scale)),
+        Arithmetic::Multiply => (left_whole + right_whole + 1, left_scale + right_scale),
+        Arithmetic::Divide => (left_whole + right_scale, (left_scale + right_precision + 1).max(6)),
     };
     // Past 38 digits Spark gives up decimal places, down to six.
     let most = i32::from(MAX_DIGITS);

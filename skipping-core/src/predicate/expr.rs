@@ -6,7 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::function::Function;
 use super::set::ValueSet;
-use crate::{ColumnId, Value};
+use crate::schema::ColumnId;
+use crate::value::Value;
 
 /// An OR with more terms than this becomes a search tree.
 const WIDE: usize = 16;

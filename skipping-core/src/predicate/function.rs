@@ -8,12 +8,13 @@ use std::hash::{Hash, Hasher};
 use arrow::datatypes::i256;
 use regex::Regex;
 
-use crate::value::number::{self, Decimal, MAX_DIGITS, Rounding};
-use crate::value::time::{self, Unit};
-use crate::{Type, Value};
+use crate::schema::Type;
+use crate::value::number::{Decimal, MAX_DIGITS, Rounding};
+use crate::value::time::Unit;
+use crate::value::{Value, number, time};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Operator {
+pub(super) enum Arithmetic {
     Add,
     Subtract,
     Multiply,
@@ -23,9 +24,9 @@ pub(super) enum Operator {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Function {
-    Float(Operator),
+    Float(Arithmetic),
     /// Arithmetic on integers and decimals, with the scales of the two operands and the result.
-    Exact(Operator, [i32; 3]),
+    Exact(Arithmetic, [i32; 3]),
     Negate,
     Abs,
     /// From one type to another.
@@ -158,7 +159,7 @@ impl Function {
     /// Whether the result is known only where the arguments are single values.
     pub(super) fn is_opaque(&self) -> bool {
         match self {
-            Self::Float(operator) | Self::Exact(operator, _) => *operator == Operator::Remainder,
+            Self::Float(operator) | Self::Exact(operator, _) => *operator == Arithmetic::Remainder,
             Self::Negate | Self::Abs | Self::Extract { .. } => false,
             other => !other.preserves_order(),
         }
@@ -169,26 +170,26 @@ impl Function {
     }
 }
 
-fn float_arithmetic(operator: Operator, a: f64, b: f64) -> Option<f64> {
+fn float_arithmetic(operator: Arithmetic, a: f64, b: f64) -> Option<f64> {
     match operator {
-        Operator::Add => Some(a + b),
-        Operator::Subtract => Some(a - b),
-        Operator::Multiply => Some(a * b),
-        Operator::Divide => (b != 0.0).then(|| a / b),
-        Operator::Remainder => (b != 0.0).then(|| a % b),
+        Arithmetic::Add => Some(a + b),
+        Arithmetic::Subtract => Some(a - b),
+        Arithmetic::Multiply => Some(a * b),
+        Arithmetic::Divide => (b != 0.0).then(|| a / b),
+        Arithmetic::Remainder => (b != 0.0).then(|| a % b),
     }
 }
 
-fn exact_arithmetic(operator: Operator, [a_scale, b_scale, scale]: [i32; 3], a: i128, b: i128) -> Option<i128> {
+fn exact_arithmetic(operator: Arithmetic, [a_scale, b_scale, scale]: [i32; 3], a: i128, b: i128) -> Option<i128> {
     let shift = |digits: i256, places: i32| number::shift(digits, places, Rounding::Nearest);
     let (a, b, common) = (i256::from_i128(a), i256::from_i128(b), a_scale.max(b_scale));
     let aligned = || shift(a, common - a_scale).zip(shift(b, common - b_scale));
     let (digits, digits_scale) = match operator {
-        Operator::Add => (aligned().and_then(|(a, b)| a.checked_add(b))?, common),
-        Operator::Subtract => (aligned().and_then(|(a, b)| a.checked_sub(b))?, common),
-        Operator::Remainder => (aligned().and_then(|(a, b)| a.checked_rem(b))?, common),
-        Operator::Multiply => (a.checked_mul(b)?, a_scale + b_scale),
-        Operator::Divide => (number::divide(shift(a, scale + b_scale - a_scale)?, b, Rounding::Nearest)?, scale),
+        Arithmetic::Add => (aligned().and_then(|(a, b)| a.checked_add(b))?, common),
+        Arithmetic::Subtract => (aligned().and_then(|(a, b)| a.checked_sub(b))?, common),
+        Arithmetic::Remainder => (aligned().and_then(|(a, b)| a.checked_rem(b))?, common),
+        Arithmetic::Multiply => (a.checked_mul(b)?, a_scale + b_scale),
+        Arithmetic::Divide => (number::divide(shift(a, scale + b_scale - a_scale)?, b, Rounding::Nearest)?, scale),
     };
     let widest = Type::Decimal { precision: MAX_DIGITS, scale: 0 };
     shift(digits, scale - digits_scale)?.to_i128().filter(|&digits| widest.holds(digits))

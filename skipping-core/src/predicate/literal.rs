@@ -3,9 +3,11 @@
 use sqlparser::ast::{self, DataType, ExactNumberInfo, TimezoneInfo, UnaryOperator};
 
 use super::coerce::{Typed, not_a};
+use crate::error::{Error, Result};
+use crate::schema::Type;
+use crate::value::Value;
 use crate::value::number::{Decimal, MAX_DIGITS};
 use crate::value::time::Unit;
-use crate::{Error, Result, Type, Value};
 
 pub(super) fn constant(value: &ast::Value) -> Result<Typed> {
     Ok(match value {

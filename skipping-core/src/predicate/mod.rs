@@ -25,30 +25,32 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, RecordBatch};
 use chrono::{DateTime, Utc};
 
+use crate::error::{Error, Result};
+use crate::schema::{ColumnId, Schema};
+use crate::sql::with_expression;
 use expr::Expr;
-pub use range::Range;
-pub use uses::Span;
-pub(crate) use uses::{Operator, Test, Use};
+pub use range::ValueRange;
+pub use uses::{ColumnUse, Operator, Span, Test};
 pub use verdict::{Facts, Verdict};
-
-use crate::{ColumnId, Error, Result, Schema};
 
 /// A SQL predicate, bound to a schema.
 ///
 /// ```
-/// use skipping_core::{ColumnId, Facts, Field, Filter, Range, Schema, Type, Value, Verdict};
+/// use skipping_core::predicate::{Facts, Filter, ValueRange, Verdict};
+/// use skipping_core::schema::{ColumnId, Field, Schema, Type};
+/// use skipping_core::value::Value;
 ///
 /// struct TenToTwenty;
 /// impl Facts for TenToTwenty {
-///     fn range(&self, _: ColumnId) -> Range {
-///         Range::between(Some(Value::Int(10)), Some(Value::Int(20)))
+///     fn range(&self, _: ColumnId) -> ValueRange {
+///         ValueRange::between(Some(Value::Int(10)), Some(Value::Int(20)))
 ///     }
 /// }
 ///
 /// let schema = Schema::new(vec![Field::new("n", Type::Long)]).into();
 /// assert_eq!(Filter::parse("n * 2 IN (4, 41)", &schema)?.judge(&TenToTwenty), Verdict::None);
 /// assert_eq!(Filter::parse("n > 9.5", &schema)?.judge(&TenToTwenty), Verdict::All);
-/// # Ok::<(), skipping_core::Error>(())
+/// # Ok::<(), skipping_core::error::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Filter {
@@ -68,7 +70,7 @@ impl Filter {
 
     /// Like [`Self::parse`], with a given moment for `current_timestamp()`.
     pub(crate) fn parse_at(text: &str, schema: &Arc<Schema>, now: DateTime<Utc>) -> Result<Self> {
-        let parts = crate::sql::with_expression(text, |ast, text| bind::conditions(ast, text, schema, now))?;
+        let parts = with_expression(text, |ast, text| bind::conditions(ast, text, schema, now))?;
         let root = Expr::and(parts.iter().map(|(_, expr)| expr.clone()).collect());
         let several = parts.len() > 1;
         let conditions = parts.into_iter().filter(|_| several).map(|(text, expr)| Self::new(schema, text, expr));
@@ -81,7 +83,7 @@ impl Filter {
     }
 
     /// The predicate as it was written.
-    pub(crate) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         &self.text
     }
 
@@ -91,12 +93,12 @@ impl Filter {
     }
 
     /// The conditions that must all hold.
-    pub(crate) fn conditions(&self) -> &[Self] {
+    pub fn conditions(&self) -> &[Self] {
         if self.conditions.is_empty() { std::slice::from_ref(self) } else { &self.conditions }
     }
 
     /// The functions and constructs in it that we do not know. They keep every file.
-    pub(crate) fn unknown_parts(&self) -> Vec<String> {
+    pub fn unknown_parts(&self) -> Vec<String> {
         let unknown = |expr: &Expr| if let Expr::Unknown(name) = expr { Some(name.clone()) } else { None };
         self.root.descendants().filter_map(unknown).collect::<BTreeSet<_>>().into_iter().collect()
     }
@@ -114,12 +116,12 @@ impl Filter {
     }
 
     /// Fails if rows cannot be filtered because a part of the predicate is unknown.
-    pub(crate) fn require_known(&self) -> Result<()> {
+    pub fn require_known(&self) -> Result<()> {
         self.unknown_parts().first().map_or(Ok(()), |name| Err(cannot_evaluate(name)))
     }
 
     /// Whether some part of it says nothing about a range of values, however narrow.
-    pub(crate) fn has_opaque_part(&self) -> bool {
+    pub fn has_opaque_part(&self) -> bool {
         self.root.has_opaque_part()
     }
 }

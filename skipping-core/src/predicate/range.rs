@@ -2,12 +2,14 @@
 
 use std::cmp::Ordering;
 
-use super::function::{Function, Operator};
-use crate::{Column, ColumnStats, Value};
+use super::function::{Arithmetic, Function};
+use crate::schema::Column;
+use crate::stats::ColumnStats;
+use crate::value::Value;
 
 /// The values that a column or an expression could take.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Range {
+pub struct ValueRange {
     /// No ordinary value is smaller; `None` if unknown.
     pub low: Option<Value>,
     /// No ordinary value is larger; `None` if unknown.
@@ -20,7 +22,7 @@ pub struct Range {
     pub nans: bool,
 }
 
-impl Range {
+impl ValueRange {
     /// No row at all.
     pub const NOTHING: Self = Self { low: None, high: None, values: false, nulls: false, nans: false };
 
@@ -49,7 +51,7 @@ impl Range {
     }
 
     /// What statistics say about a column in a container of `rows` rows.
-    pub(crate) fn of_stats(column: &Column, stats: &ColumnStats, rows: Option<u64>) -> Self {
+    pub fn of_stats(column: &Column, stats: &ColumnStats, rows: Option<u64>) -> Self {
         let anything = Self::anything(column);
         if stats.is_impossible(rows) {
             return anything;
@@ -65,7 +67,7 @@ impl Range {
     }
 
     /// What both ranges allow. Sources that contradict each other leave `self` standing.
-    pub(crate) fn narrowed(self, other: Self) -> Self {
+    pub fn narrowed(self, other: Self) -> Self {
         let tighter = |a: &Option<Value>, b: Option<Value>, side: Ordering| match (a, b) {
             (Some(a), Some(b)) => Some(if a.compare(&b) == side { a.clone() } else { b }),
             (a, b) => b.or_else(|| a.clone()),
@@ -169,7 +171,7 @@ impl Range {
         let (Function::Float(operator) | Function::Exact(operator, _)) = function else { return None };
         let (lefts, rights) = (left.ends()?, right.ends()?);
         let spans_zero = right.could_equal(&Self::exactly(Some(zero_like(rights[0]))));
-        if *operator == Operator::Remainder || (*operator == Operator::Divide && spans_zero) {
+        if *operator == Arithmetic::Remainder || (*operator == Arithmetic::Divide && spans_zero) {
             return None;
         }
         let mut result = Self { nans: left.nans || right.nans, ..Self::NOTHING };

@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::compute::take;
 
+use super::cannot_evaluate;
 use super::expr::Expr;
-use crate::value::values_of;
-use crate::{ColumnId, Error, Result, Value};
+use crate::error::{Error, Result};
+use crate::schema::ColumnId;
+use crate::value::{Value, values_of};
 
 pub(super) fn matches(expr: &Expr, columns: &HashMap<ColumnId, ArrayRef>, rows: usize) -> Result<BooleanArray> {
     let truths = Batch { columns }.test(expr, &(0..rows as u32).collect::<Vec<_>>())?;
@@ -67,7 +69,7 @@ impl Batch<'_> {
             Expr::Not(inner) => self.test(inner, rows)?.into_iter().map(|truth| Some(!truth?)).collect(),
             Expr::And(terms) => self.junction(terms, false, rows)?,
             Expr::Or(terms) | Expr::AnyOf(terms) => self.junction(terms, true, rows)?,
-            Expr::Unknown(name) => return Err(super::cannot_evaluate(name)),
+            Expr::Unknown(name) => return Err(cannot_evaluate(name)),
             Expr::Column(_) | Expr::Literal(_) | Expr::Call(..) | Expr::Coalesce(_) | Expr::Case(..) => {
                 let values = self.evaluate(expr, rows)?;
                 places.map(|place| Some(*values.at(place)? == Value::Bool(true))).collect()

@@ -6,8 +6,8 @@
 
 use std::cmp::Ordering;
 
-use super::Span;
-use crate::Value;
+use super::uses::Span;
+use crate::value::Value;
 
 /// Past this many candidates, asking a Bloom filter or a bucket about each is not worth it.
 const MAX_PROBES: usize = 1024;

@@ -1,7 +1,9 @@
 use std::cell::Cell;
 
 use super::*;
-use crate::{ErrorKind, Field, Type, Value};
+use crate::error::ErrorKind;
+use crate::schema::{Field, Type};
+use crate::value::Value;
 
 fn schema() -> Arc<Schema> {
     let decimal = Type::Decimal { precision: 10, scale: 2 };
@@ -14,15 +16,19 @@ fn schema() -> Arc<Schema> {
 struct Bounds<'a>(&'a str, Cell<usize>);
 
 impl Facts for Bounds<'_> {
-    fn range(&self, id: ColumnId) -> Range {
+    fn range(&self, id: ColumnId) -> ValueRange {
         self.1.set(self.1.get() + 1);
         let column = &schema()[id];
         let own = self.0.split(';').find_map(|entry| entry.strip_prefix(&format!("{}:", column.field.name)));
         let Some((low, high)) = own.and_then(|own| own.trim_end_matches(['?', '!']).split_once("..")) else {
-            return Range::anything(column);
+            return ValueRange::anything(column);
         };
         let [low, high] = [low, high].map(|text| Some(Value::parse(text, &column.field.ty).unwrap()));
-        Range { nulls: own.unwrap().ends_with('?'), nans: own.unwrap().ends_with('!'), ..Range::between(low, high) }
+        ValueRange {
+            nulls: own.unwrap().ends_with('?'),
+            nans: own.unwrap().ends_with('!'),
+            ..ValueRange::between(low, high)
+        }
     }
 }
 

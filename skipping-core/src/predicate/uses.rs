@@ -8,32 +8,42 @@ use serde::{Deserialize, Serialize};
 use super::Filter;
 use super::expr::Expr;
 use super::set::ValueSet;
-use crate::{ColumnId, Schema, Value};
+use crate::schema::{ColumnId, Schema};
+use crate::value::Value;
 
 /// How a predicate tests a column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Use {
-    pub(crate) column: ColumnId,
-    pub(crate) operator: Operator,
+pub struct ColumnUse {
+    /// The column.
+    pub column: ColumnId,
+    /// The kind of test.
+    pub operator: Operator,
 }
 
-/// Stored in the workload record under these names.
+/// The kind of test that a predicate makes of a column. Stored in the workload record under these names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "operator", rename_all = "snake_case")]
-pub(crate) enum Operator {
+pub enum Operator {
+    /// `=` or IN.
     Equal {
+        /// How many values it may equal.
         values: usize,
     },
+    /// `<`, `>`, BETWEEN or a prefix.
     Range,
+    /// IS NULL.
     IsNull,
+    /// IS NOT NULL.
     IsNotNull,
     /// Statistics may help it, but no order of the rows is known to.
     Other,
 }
 
 /// What a column must be.
-pub(crate) enum Test {
+pub enum Test {
+    /// Null.
     Null,
+    /// Anything but null.
     NotNull,
     /// In one of these closed ranges.
     Within(Vec<[Value; 2]>),
@@ -44,7 +54,7 @@ pub type Span = (Option<Value>, Option<Value>);
 
 impl Filter {
     /// A filter that `base` and each of `tests` must pass.
-    pub(crate) fn of_tests(schema: &Arc<Schema>, base: Option<&Self>, tests: Vec<(ColumnId, Test)>) -> Self {
+    pub fn of_tests(schema: &Arc<Schema>, base: Option<&Self>, tests: Vec<(ColumnId, Test)>) -> Self {
         let between = |[low, high]: [Value; 2]| {
             ValueSet::intersection([ValueSet::at_least(low), ValueSet::greater_than(high).complement()])
         };
@@ -58,7 +68,7 @@ impl Filter {
     }
 
     /// The tests that statistics could help.
-    pub(crate) fn uses(&self) -> BTreeSet<Use> {
+    pub fn uses(&self) -> BTreeSet<ColumnUse> {
         let mut uses = BTreeSet::new();
         for term in self.root.factors().iter().filter(|term| !term.has_opaque_part()) {
             let columns = term.columns();
@@ -73,13 +83,13 @@ impl Filter {
                 Expr::Not(inner) if matches!(**inner, Expr::IsNull(_)) => Operator::IsNotNull,
                 _ => Operator::Other,
             };
-            uses.extend(columns.into_iter().map(|column| Use { column, operator }));
+            uses.extend(columns.into_iter().map(|column| ColumnUse { column, operator }));
         }
         uses
     }
 
     /// The spans that a column must lie in for a row to match, if the predicate says.
-    pub(crate) fn spans(&self, column: ColumnId) -> Option<Vec<Span>> {
+    pub fn spans(&self, column: ColumnId) -> Option<Vec<Span>> {
         self.root.required_set(column).map(ValueSet::spans)
     }
 }

@@ -1,13 +1,14 @@
 //! The one evaluator for manifests, partitions, files, row groups and pages.
 
 use super::expr::Expr;
-use super::range::Range;
-use crate::{ColumnId, Value};
+use super::range::ValueRange;
+use crate::schema::ColumnId;
+use crate::value::Value;
 
 /// What is known about a container of rows.
 pub trait Facts {
     /// The values that a column could have.
-    fn range(&self, column: ColumnId) -> Range;
+    fn range(&self, column: ColumnId) -> ValueRange;
 
     /// False only if the column certainly lacks this value: by a Bloom filter, or a hash partition.
     fn may_hold(&self, _column: ColumnId, _value: &Value) -> bool {
@@ -128,24 +129,25 @@ fn any(terms: impl Iterator<Item = Truth>) -> Truth {
     so_far
 }
 
-fn range_of(expr: &Expr, facts: &dyn Facts) -> Range {
+fn range_of(expr: &Expr, facts: &dyn Facts) -> ValueRange {
     match expr {
         Expr::Column(column) => facts.range(*column),
-        Expr::Literal(value) => Range::exactly(value.clone()),
-        Expr::Call(function, arguments) => {
-            Range::of_call(function, &arguments.iter().map(|argument| range_of(argument, facts)).collect::<Vec<_>>())
-        }
+        Expr::Literal(value) => ValueRange::exactly(value.clone()),
+        Expr::Call(function, arguments) => ValueRange::of_call(
+            function,
+            &arguments.iter().map(|argument| range_of(argument, facts)).collect::<Vec<_>>(),
+        ),
         Expr::Coalesce(choices) => {
-            let mut result = Range::exactly(None);
+            let mut result = ValueRange::exactly(None);
             for choice in choices {
                 if result.nulls {
-                    result = Range { nulls: false, ..result }.widened(range_of(choice, facts));
+                    result = ValueRange { nulls: false, ..result }.widened(range_of(choice, facts));
                 }
             }
             result
         }
         Expr::Case(branches, otherwise) => {
-            let mut result = Range::NOTHING;
+            let mut result = ValueRange::NOTHING;
             for (when, then) in branches {
                 let taken = truth(when, facts);
                 if taken.yes {
@@ -159,7 +161,11 @@ fn range_of(expr: &Expr, facts: &dyn Facts) -> Range {
         }
         condition => {
             let Truth { yes, no, null } = truth(condition, facts);
-            Range { values: yes || no, nulls: null, ..Range::between(Some(Value::Bool(!no)), Some(Value::Bool(yes))) }
+            ValueRange {
+                values: yes || no,
+                nulls: null,
+                ..ValueRange::between(Some(Value::Bool(!no)), Some(Value::Bool(yes)))
+            }
         }
     }
 }

@@ -3,21 +3,21 @@
 //! A stored value means what the format's reference writer takes it to mean. One that cannot be read stops whatever
 //! depends on it, but never ALTER TABLE, which is how it is corrected.
 
-mod change;
+mod predictive;
 mod selection;
 mod stored;
-pub(crate) mod tuning;
 
 use std::collections::BTreeMap;
 
-pub use change::PropertyChange;
-pub(crate) use change::is_listable;
+use crate::error::{Error, Result};
+use crate::schema::{ColumnId, Schema};
+use crate::sql::stored_column_names;
+pub(crate) use predictive::MAX_WEIGHT;
+pub use predictive::{
+    AUTO, CHOSEN, PREDICTIVE_OPTIMIZATION, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, parse_weights,
+};
 pub use selection::{Choice, NativeRules, Reason, Selection};
-pub(crate) use stored::require_readable;
 pub use stored::{read, read_positive, unreadable};
-pub use tuning::{PREDICTIVE_OPTIMIZATION, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS};
-
-use crate::{ColumnId, Error, Result, Schema};
 
 /// A table's properties.
 pub type Properties = BTreeMap<String, String>;
@@ -32,7 +32,7 @@ pub const DEFAULT_INDEXED_COLUMNS: usize = 32;
 pub const DEFAULT_PREFIX_LENGTH: usize = 32;
 
 /// The size that files aim for when neither an option nor a property gives one.
-pub(crate) const DEFAULT_TARGET_FILE_SIZE: u64 = 256 << 20;
+pub const DEFAULT_TARGET_FILE_SIZE: u64 = 256 << 20;
 
 /// What core needs to know about a format.
 #[derive(Debug)]
@@ -95,17 +95,18 @@ pub fn flag(properties: &Properties, key: &str) -> Option<bool> {
 }
 
 /// The leaves that a property's list names. Names that the schema lacks are passed over.
-pub(crate) fn listed_leaves(schema: &Schema, list: &str) -> Vec<ColumnId> {
-    let names = crate::sql::stored_column_names(list).unwrap_or_default();
+pub fn listed_leaves(schema: &Schema, list: &str) -> Vec<ColumnId> {
+    let names = stored_column_names(list).unwrap_or_default();
     names.iter().filter_map(|path| schema.find(path).ok()).flat_map(|id| schema.leaves_of(id)).collect()
 }
 
 /// Reads a size such as `1000000`, `64MB`, `256m` or `1GiB`. As in Spark, every unit is a power of 1024.
 ///
 /// ```
-/// assert_eq!(skipping_core::parse_size("1.5 GiB")?, 3 << 29);
-/// assert!(skipping_core::parse_size("12 parsecs").is_err());
-/// # Ok::<(), skipping_core::Error>(())
+/// # use skipping_core::properties::parse_size;
+/// assert_eq!(parse_size("1.5 GiB")?, 3 << 29);
+/// assert!(parse_size("12 parsecs").is_err());
+/// # Ok::<(), skipping_core::error::Error>(())
 /// ```
 pub fn parse_size(text: &str) -> Result<u64> {
     let lower = text.trim().to_lowercase();

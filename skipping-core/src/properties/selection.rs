@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::{DEFAULT_INDEXED_COLUMNS, Format, Properties, listed_leaves, lookup};
-use crate::{ColumnId, Detail, Schema};
+use crate::schema::{ColumnId, Schema};
+use crate::sql::stored_column_names;
+use crate::stats::Detail;
 
 /// A format's own settings for statistics, where it has them.
 #[derive(Debug, Clone, Default)]
@@ -131,13 +133,14 @@ impl Selection {
     }
 
     /// The same selection, with bounds of this length for these columns.
-    pub(crate) fn including(&self, columns: impl IntoIterator<Item = ColumnId>, prefix: usize) -> Self {
+    pub fn including(&self, columns: impl IntoIterator<Item = ColumnId>, prefix: usize) -> Self {
         let added = Choice { detail: Some(Detail::Bounds { prefix: Some(prefix) }), reason: Reason::Listed };
         let added = columns.into_iter().map(|id| (id, added.clone()));
         Self { choices: self.choices.clone().into_iter().chain(added).collect(), ..*self }
     }
 
-    pub(crate) fn has_bounds(&self, column: ColumnId) -> bool {
+    /// Whether a column gets a minimum and a maximum.
+    pub fn has_bounds(&self, column: ColumnId) -> bool {
         matches!(self.detail(column), Some(Detail::Bounds { .. }))
     }
 
@@ -157,7 +160,7 @@ impl Selection {
     }
 
     /// Whether stored statistics of this column are used to skip files.
-    pub(crate) fn skips_on(&self, column: ColumnId) -> bool {
+    pub fn skips_on(&self, column: ColumnId) -> bool {
         self.native || self.detail(column).is_some()
     }
 }
@@ -168,7 +171,7 @@ fn unreadable_key(format: &Format, properties: &Properties) -> Option<String> {
         let value = lookup(properties, &key)?;
         (!is_valid(value)).then_some(key)
     };
-    fails(format.stats_columns_key(), |list| crate::sql::stored_column_names(list).is_ok())
+    fails(format.stats_columns_key(), |list| stored_column_names(list).is_ok())
         .or_else(|| fails(format.indexed_columns_key(), |count| count.parse::<i32>().is_ok_and(|count| count >= -1)))
         .or_else(|| fails(format.prefix_length_key(), |length| length.parse::<i32>().is_ok_and(|length| length >= 0)))
 }

@@ -1,5 +1,6 @@
 use super::*;
-use crate::{Detail, Field, Type};
+use crate::schema::{Field, Type};
+use crate::stats::Detail;
 
 const FORMAT: Format = Format {
     name: "lake",

@@ -4,19 +4,21 @@ use std::collections::HashSet;
 
 use arrow::datatypes::{DataType, Field as ArrowField, Fields};
 
-use super::{Field, Type};
+use super::types::{Field, Type};
+use crate::error::{Error, ErrorKind, Result};
 use crate::value::number::MAX_DIGITS;
-use crate::{Error, ErrorKind, Result};
 
 /// How deeply the structs, lists and maps of a new table may nest. A struct takes three levels of a schema's JSON,
 /// and the parser that delta-rs and iceberg-rust share stops at 128.
-pub(crate) const MAX_DEPTH: usize = 40;
+pub const MAX_DEPTH: usize = 40;
 
-pub(crate) const UUID_EXTENSION: &str = "arrow.uuid";
-pub(crate) const VARIANT_EXTENSION: &str = "arrow.parquet.variant";
+/// The name of Arrow's extension type for UUIDs.
+pub const UUID_EXTENSION: &str = "arrow.uuid";
+/// The name of Arrow's extension type for variants.
+pub const VARIANT_EXTENSION: &str = "arrow.parquet.variant";
 
 /// Fails if a column nests too deeply. It does not recurse, so that no depth can overflow the stack.
-pub(crate) fn require_shallow(columns: &Fields) -> Result<()> {
+pub fn require_shallow(columns: &Fields) -> Result<()> {
     for column in columns {
         let mut pending = vec![(column, 0)];
         while let Some((field, depth)) = pending.pop() {
@@ -38,7 +40,8 @@ pub(crate) fn require_shallow(columns: &Fields) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn too_deep(column: &str) -> Error {
+/// The error for a column that nests deeper than a table allows.
+pub fn too_deep(column: &str) -> Error {
     let message = format!(
         "column `{column}` nests more than {MAX_DEPTH} levels deep, which is the limit of a table; flatten it, or \
          store it as JSON text"
@@ -47,7 +50,7 @@ pub(crate) fn too_deep(column: &str) -> Error {
 }
 
 /// The fields of a new table. They are all nullable, as Spark makes them, so that later data fits.
-pub(crate) fn fields_from_arrow(fields: &Fields) -> Result<Vec<Field>> {
+pub fn fields_from_arrow(fields: &Fields) -> Result<Vec<Field>> {
     let invalid = |message: String| Err(Error::new(ErrorKind::InvalidData, message));
     if fields.is_empty() {
         return invalid("a table or struct needs at least one column".into());
@@ -94,7 +97,7 @@ fn no_such_type(data_type: &DataType) -> Error {
 }
 
 /// The table type for an Arrow type without members.
-pub(crate) fn leaf_type(data_type: &DataType) -> Option<Type> {
+pub fn leaf_type(data_type: &DataType) -> Option<Type> {
     use DataType::*;
     Some(match data_type {
         Null => Type::Void,

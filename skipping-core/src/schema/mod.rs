@@ -1,6 +1,8 @@
 //! A table's fields, and the columns that statistics and predicates refer to.
 
 mod infer;
+mod repeated;
+mod text;
 mod types;
 
 use std::collections::{BTreeSet, HashMap};
@@ -11,12 +13,12 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, SchemaRef};
 
-pub(crate) use infer::{
+use crate::error::{Error, Result};
+use crate::sql::{column_names, dotted};
+pub use infer::{
     MAX_DEPTH, UUID_EXTENSION, VARIANT_EXTENSION, fields_from_arrow, leaf_type, require_shallow, too_deep,
 };
 pub use types::{Field, Type};
-
-use crate::{Error, Result};
 
 /// A position in [`Schema::columns`]. It means nothing under another schema.
 pub type ColumnId = usize;
@@ -60,7 +62,8 @@ impl Schema {
         Self { matches_by_id: true, ..self }
     }
 
-    pub(crate) fn matches_by_id(&self) -> bool {
+    /// Whether a data file's columns are found by their field ids, rather than by name.
+    pub fn matches_by_id(&self) -> bool {
         self.matches_by_id
     }
 
@@ -114,14 +117,14 @@ impl Schema {
     /// is also found without them, where that is unambiguous.
     pub fn find_named(&self, name: &str) -> Result<ColumnId> {
         let whole = || self.find(&[name.trim().to_owned()]);
-        match crate::sql::column_names(name).as_deref() {
+        match column_names(name).as_deref() {
             Ok([path]) => self.find(path).or_else(|error| whole().map_err(|_| error)),
             _ => whole(),
         }
     }
 
     /// Whether a column has this path, in any letter case.
-    pub(crate) fn has_path(&self, path: &[String]) -> bool {
+    pub fn has_path(&self, path: &[String]) -> bool {
         self.by_lowercase_path.contains_key(&lowercase(path))
     }
 
@@ -176,12 +179,12 @@ impl std::ops::Index<ColumnId> for Schema {
 
 impl Column {
     /// The field id, or else the name in data files. It is stored, and outlasts a renaming.
-    pub(crate) fn stable_name(&self) -> String {
+    pub fn stable_name(&self) -> String {
         self.field.id.map_or_else(|| self.physical_path.join("."), |id| id.to_string())
     }
 
     /// The column's values in a batch; null wherever a struct around it is null.
-    pub(crate) fn values_in(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+    pub fn values_in(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let missing = || Error::internal(format!("column {self} was not read"));
         let mut array = batch.column_by_name(&self.path[0]).ok_or_else(missing)?.clone();
         for name in &self.path[1..] {
@@ -203,18 +206,9 @@ impl fmt::Display for Column {
     }
 }
 
-pub(crate) fn arrow_schema(fields: &[Field]) -> SchemaRef {
+/// The Arrow schema of batches with these fields.
+pub fn arrow_schema(fields: &[Field]) -> SchemaRef {
     Arc::new(arrow::datatypes::Schema::new(fields.iter().map(Field::to_arrow).collect::<Vec<_>>()))
-}
-
-/// Joins name parts, with backticks around those that need them.
-pub fn dotted(path: &[String]) -> String {
-    let quoted = |name: &String| {
-        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && name.starts_with(|c: char| !c.is_ascii_digit());
-        if plain { name.clone() } else { format!("`{}`", name.replace('`', "``")) }
-    };
-    path.iter().map(quoted).collect::<Vec<_>>().join(".")
 }
 
 fn lowercase(path: &[String]) -> Vec<String> {

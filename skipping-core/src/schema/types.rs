@@ -5,11 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, TimeUnit};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use serde::{Deserialize, Serialize};
 
-use crate::Value;
+use crate::value::Value;
 use crate::value::time::DAY;
+
+/// The key under which an Arrow field carries its Parquet field id.
+const PARQUET_FIELD_ID_META_KEY: &str = "PARQUET:field_id";
 
 /// The type of a field.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -88,7 +90,7 @@ impl Field {
     }
 
     /// The field as data files hold it.
-    pub(crate) fn to_stored_arrow(&self) -> ArrowField {
+    pub fn to_stored_arrow(&self) -> ArrowField {
         let id = self.id.map(|id| (PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string()));
         ArrowField::new(&self.physical_name, self.ty.arrow_with(Self::to_stored_arrow), self.nullable)
             .with_metadata(HashMap::from_iter(id))
@@ -137,7 +139,8 @@ impl Type {
         }
     }
 
-    pub(crate) fn variant_fields() -> [Field; 2] {
+    /// The two fields in which a variant is stored.
+    pub fn variant_fields() -> [Field; 2] {
         ["metadata", "value"].map(|name| Field::new(name, Self::Binary).required())
     }
 
@@ -166,16 +169,18 @@ impl Type {
         matches!(self, Self::Float | Self::Double)
     }
 
-    pub(crate) fn is_integer(&self) -> bool {
+    /// Whether it is a whole number of 8 to 64 bits.
+    pub fn is_integer(&self) -> bool {
         matches!(self, Self::Byte | Self::Short | Self::Int | Self::Long)
     }
 
-    pub(crate) fn is_bytes(&self) -> bool {
+    /// Whether its values are raw bytes.
+    pub fn is_bytes(&self) -> bool {
         matches!(self, Self::Binary | Self::Fixed(_) | Self::Uuid)
     }
 
     /// The precision and scale of an integer or decimal type.
-    pub(crate) fn digits(&self) -> Option<(u8, u8)> {
+    pub fn digits(&self) -> Option<(u8, u8)> {
         match self {
             Self::Byte => Some((3, 0)),
             Self::Short => Some((5, 0)),

@@ -18,7 +18,7 @@ const STARTS_PER_TOKEN: usize = 32;
 
 /// Another dialect, under which parsing fails once it has done far more work than the tokens that it has seen call for.
 #[derive(Debug)]
-pub(crate) struct Metered {
+pub struct Metered {
     inner: &'static dyn Dialect,
     first_token: Cell<usize>,
     furthest_token: Cell<usize>,
@@ -26,12 +26,13 @@ pub(crate) struct Metered {
 }
 
 impl Metered {
-    pub(crate) fn new(inner: &'static dyn Dialect) -> Self {
+    /// The same dialect, with a limit on the work of one parse.
+    pub fn new(inner: &'static dyn Dialect) -> Self {
         Self { inner, first_token: Cell::new(0), furthest_token: Cell::new(0), expressions_started: Cell::new(0) }
     }
 
     /// Gives a statement that begins at this token an allowance of its own.
-    pub(crate) fn restart(&self, token: usize) {
+    pub fn restart(&self, token: usize) {
         self.first_token.set(token);
         self.furthest_token.set(token);
         self.expressions_started.set(0);

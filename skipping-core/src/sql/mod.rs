@@ -1,23 +1,26 @@
 //! Databricks SQL: the maintenance statements, and the syntax of predicates and column lists.
 
 mod metered;
-mod statement;
 mod syntax;
 
-pub(crate) use metered::Metered;
-pub use statement::{Action, Statement, TableName, parse_statements};
-pub use syntax::split_names;
-
-pub use crate::schema::dotted;
-pub(crate) use syntax::{
-    chain, check_size, column_names, on_large_stack, point_at, stored_column_names, unbracketed, with_expression,
+pub use metered::Metered;
+pub use syntax::{
+    chain, check_size, column_names, on_large_stack, point_at, split_names, tokens, unbracketed, with_parsed,
     without_mark,
 };
+pub(crate) use syntax::{stored_column_names, with_expression};
 
 /// Text as a SQL string constant.
 pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
 }
 
-#[cfg(test)]
-mod tests;
+/// Joins name parts, with backticks around those that need them.
+pub fn dotted(path: &[String]) -> String {
+    let quoted = |name: &String| {
+        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && name.starts_with(|c: char| !c.is_ascii_digit());
+        if plain { name.clone() } else { format!("`{}`", name.replace('`', "``")) }
+    };
+    path.iter().map(quoted).collect::<Vec<_>>().join(".")
+}

@@ -6,8 +6,8 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
-use super::Metered;
-use crate::{Error, Result};
+use super::metered::Metered;
+use crate::error::{Error, Result};
 
 const MAX_BYTES: usize = 16 << 20;
 
@@ -123,12 +123,12 @@ impl Dialect for Databricks {
 }
 
 /// Text as an editor saved it, without the byte-order mark.
-pub(crate) fn without_mark(text: &str) -> &str {
+pub fn without_mark(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
 /// The tokens of `text`, without spaces and comments, and with quotes resolved.
-pub(super) fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
+pub fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
     if text.len() > MAX_BYTES {
         return Err(Error::invalid(format!("the SQL text is longer than {} MiB; split it", MAX_BYTES >> 20)));
     }
@@ -208,7 +208,8 @@ pub(crate) fn with_expression<T: Send>(
     with_parsed(text, tokens(text)?, |ast| consume(ast, text))
 }
 
-pub(super) fn with_parsed<T: Send>(
+/// Parses tokens of `text` as one expression, and lends it to `consume` on a stack that is large enough to walk it.
+pub fn with_parsed<T: Send>(
     text: &str,
     mut tokens: Vec<TokenWithSpan>,
     consume: impl FnOnce(&ast::Expr) -> Result<T> + Send,
@@ -229,7 +230,7 @@ pub(super) fn with_parsed<T: Send>(
 }
 
 /// Runs `parse` with room for the deepest tree that [`check_size`] allows.
-pub(crate) fn on_large_stack<T: Send>(parse: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub fn on_large_stack<T: Send>(parse: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, parse)?;
         thread.join().unwrap_or_else(|_| Err(Error::internal("the SQL parser failed")))
@@ -237,7 +238,7 @@ pub(crate) fn on_large_stack<T: Send>(parse: impl FnOnce() -> Result<T> + Send) 
 }
 
 /// The operands of a run of one operator, from left to right.
-pub(crate) fn chain<'a>(ast: &'a ast::Expr, operator: &ast::BinaryOperator) -> Vec<&'a ast::Expr> {
+pub fn chain<'a>(ast: &'a ast::Expr, operator: &ast::BinaryOperator) -> Vec<&'a ast::Expr> {
     let (mut operands, mut pending) = (Vec::new(), vec![ast]);
     while let Some(next) = pending.pop() {
         match unbracketed(next) {
@@ -248,14 +249,16 @@ pub(crate) fn chain<'a>(ast: &'a ast::Expr, operator: &ast::BinaryOperator) -> V
     operands
 }
 
-pub(crate) fn unbracketed(mut ast: &ast::Expr) -> &ast::Expr {
+/// The expression inside any number of brackets.
+pub fn unbracketed(mut ast: &ast::Expr) -> &ast::Expr {
     while let ast::Expr::Nested(inner) = ast {
         ast = inner;
     }
     ast
 }
 
-pub(crate) fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
+/// Fails if the tokens would make a tree too deep to parse or to drop.
+pub fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut operators, mut depth) = (0, 0usize);
     for pair in tokens.windows(2) {
         match (&pair[0].token, &pair[1].token) {
@@ -310,7 +313,7 @@ fn syntax_error(text: &str, end: Location, error: ParserError) -> Error {
 }
 
 /// Adds the place to an error, and the line with a mark under it.
-pub(crate) fn point_at(text: &str, place: Location, error: Error) -> Error {
+pub fn point_at(text: &str, place: Location, error: Error) -> Error {
     const CONTEXT: usize = 40;
     let Some(line) = (place.line as usize).checked_sub(1).and_then(|line| text.lines().nth(line)) else { return error };
     let before = (place.column as usize).saturating_sub(1);
@@ -324,7 +327,7 @@ pub(crate) fn point_at(text: &str, place: Location, error: Error) -> Error {
 }
 
 /// Reads a comma-separated list of dotted names, such as ``a, s.`b c` ``, into the parts of each.
-pub(crate) fn column_names(list: &str) -> Result<Vec<Vec<String>>> {
+pub fn column_names(list: &str) -> Result<Vec<Vec<String>>> {
     names_in(list, |character| character.is_ascii_alphanumeric())
 }
 

@@ -6,33 +6,39 @@ use arrow::compute as kernels;
 use arrow::datatypes::*;
 
 use super::{ColumnStats, Detail, FileStats};
-use crate::{Column, ColumnId, Result, Type, Value};
+use crate::error::Result;
+use crate::schema::{Column, ColumnId, Schema, Type};
+use crate::value::Value;
 
 /// Collects the statistics of several columns.
-pub(crate) struct Collector<'a>(Vec<ColumnCollector<'a>>);
+pub struct Collector<'a>(Vec<ColumnCollector<'a>>);
 
 impl<'a> Collector<'a> {
-    pub(crate) fn new(schema: &'a crate::Schema, columns: impl IntoIterator<Item = (ColumnId, Detail)>) -> Self {
+    /// A collector for these columns that has seen no row.
+    pub fn new(schema: &'a Schema, columns: impl IntoIterator<Item = (ColumnId, Detail)>) -> Self {
         Self(columns.into_iter().map(|(id, detail)| ColumnCollector::new(id, &schema[id], detail)).collect())
     }
 
-    pub(crate) fn update(&mut self, batch: &RecordBatch) -> Result<()> {
+    /// Takes in a batch that holds the columns, in the table's types.
+    pub fn update(&mut self, batch: &RecordBatch) -> Result<()> {
         self.0.iter_mut().try_for_each(|column| column.update(batch))
     }
 
     /// Adds what another collector of the same columns saw.
-    pub(crate) fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         for (ours, theirs) in self.0.iter_mut().zip(other.0) {
             ours.add(theirs.seen);
         }
     }
 
-    pub(crate) fn finish(self) -> FileStats {
+    /// The statistics of all the rows seen.
+    pub fn finish(self) -> FileStats {
         self.0.into_iter().map(ColumnCollector::finish).collect()
     }
 }
 
-pub(crate) struct ColumnCollector<'a> {
+/// The statistics of one column, so that columns can be collected on different threads.
+pub struct ColumnCollector<'a> {
     id: ColumnId,
     column: &'a Column,
     detail: Detail,
@@ -47,11 +53,13 @@ struct Summary {
 }
 
 impl<'a> ColumnCollector<'a> {
-    pub(crate) fn new(id: ColumnId, column: &'a Column, detail: Detail) -> Self {
+    /// A collector that has seen no row.
+    pub fn new(id: ColumnId, column: &'a Column, detail: Detail) -> Self {
         Self { id, column, detail, seen: Summary::default() }
     }
 
-    pub(crate) fn update(&mut self, batch: &RecordBatch) -> Result<()> {
+    /// Takes in the column's values in a batch.
+    pub fn update(&mut self, batch: &RecordBatch) -> Result<()> {
         self.add(summarise(&self.column.values_in(batch)?));
         Ok(())
     }
@@ -72,7 +80,8 @@ impl<'a> ColumnCollector<'a> {
         };
     }
 
-    pub(crate) fn finish(self) -> (ColumnId, ColumnStats) {
+    /// The statistics of the rows seen, with string bounds cut to their prefix.
+    pub fn finish(self) -> (ColumnId, ColumnStats) {
         let (min, max) = match (self.detail, self.seen.bounds) {
             (Detail::Bounds { prefix: Some(prefix) }, Some((min, max)))
                 if matches!(self.column.field.ty, Type::String | Type::Binary) =>

@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use collect::{Collector, ColumnCollector};
-
-use crate::{ColumnId, Type, Value};
+use crate::schema::{ColumnId, Type};
+use crate::value::Value;
+pub use collect::{Collector, ColumnCollector};
 
 /// The statistics of each column that has any.
 pub type FileStats = BTreeMap<ColumnId, ColumnStats>;
@@ -46,12 +46,12 @@ impl ColumnStats {
     }
 
     /// Whether the file has bounds, or needs none because it has no values.
-    pub(crate) fn is_bounded(&self, rows: Option<u64>) -> bool {
+    pub fn is_bounded(&self, rows: Option<u64>) -> bool {
         (self.min.is_some() && self.max.is_some()) || !self.may_have_values(rows)
     }
 
     /// Whether nothing is absent that collecting `detail` for a column of this type would give.
-    pub(crate) fn is_complete(&self, rows: Option<u64>, ty: &Type, detail: Detail) -> bool {
+    pub fn is_complete(&self, rows: Option<u64>, ty: &Type, detail: Detail) -> bool {
         let needs_bounds = matches!(detail, Detail::Bounds { .. }) && ty.is_orderable();
         self.null_count.is_some()
             && (self.nan_count.is_some() || !ty.is_float())

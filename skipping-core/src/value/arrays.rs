@@ -1,18 +1,14 @@
 //! Values to and from Arrow arrays of the types that [`Type::to_arrow`] gives.
 
-use std::sync::Arc;
-
 use arrow::array::*;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
 
 use super::Value;
-use crate::{Error, Result, Type};
 
 type Values<'a> = Box<dyn Iterator<Item = Option<Value>> + 'a>;
 
 /// The rows of an array. A list, map or struct counts as `true` wherever it is not null.
-pub(crate) fn values_of(array: &dyn Array) -> Values<'_> {
+pub fn values_of(array: &dyn Array) -> Values<'_> {
     fn ints<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &dyn Array) -> Values<'_> {
         Box::new(array.as_primitive::<T>().iter().map(|value| Some(Value::Int(value?.into()))))
     }
@@ -39,26 +35,5 @@ pub(crate) fn values_of(array: &dyn Array) -> Values<'_> {
         DataType::FixedSizeBinary(_) => Box::new(array.as_fixed_size_binary().iter().map(bytes)),
         DataType::Null => Box::new(std::iter::repeat_n(None, array.len())),
         _ => Box::new((0..array.len()).map(|row| array.is_valid(row).then_some(Value::Bool(true)))),
-    }
-}
-
-impl Value {
-    /// An array that holds this value `rows` times.
-    pub(crate) fn repeated(&self, ty: &Type, rows: usize) -> Result<ArrayRef> {
-        let target = ty.to_arrow();
-        let plain: ArrayRef = match (self, &target) {
-            (Self::Bool(value), _) => Arc::new(BooleanArray::from(vec![*value; rows])),
-            (Self::Float(value), _) => Arc::new(Float64Array::from_value(*value, rows)),
-            (Self::Text(text), _) => Arc::new(StringArray::new_repeated(text, rows)),
-            (Self::Bytes(bytes), _) => Arc::new(BinaryArray::new_repeated(bytes, rows)),
-            (Self::Int(digits), DataType::Decimal128(..)) => {
-                Arc::new(Decimal128Array::from_value(*digits, rows).with_data_type(target.clone()))
-            }
-            (Self::Int(value), _) => {
-                let value = i64::try_from(*value).map_err(|_| Error::corrupt(format!("{value} is not a {ty}")))?;
-                Arc::new(Int64Array::from_value(value, rows))
-            }
-        };
-        Ok(cast_with_options(&plain, &target, &CastOptions { safe: false, ..CastOptions::default() })?)
     }
 }

@@ -1,16 +1,15 @@
 //! Single values, and the one order that the collector, the pruner and the row filter share.
 
 mod arrays;
-pub(crate) mod number;
-mod text;
-pub(crate) mod time;
+pub mod number;
+pub mod time;
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use arrays::values_of;
+pub use arrays::values_of;
 
 /// A value that is not null. Its [`Type`](crate::Type) gives it meaning.
 ///

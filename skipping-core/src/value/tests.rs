@@ -1,7 +1,7 @@
 use super::number::{Decimal, Rounding};
 use super::time::{DAY, Unit};
 use super::*;
-use crate::Type;
+use crate::schema::Type;
 
 fn text(value: &str) -> Value {
     Value::Text(value.into())

@@ -68,21 +68,32 @@ pub(crate) fn add_months(nanos: i128, months: i32) -> Option<i128> {
 
 /// A unit of the calendar or the clock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Unit {
+pub enum Unit {
+    /// Twelve months.
     Year,
+    /// Three months.
     Quarter,
+    /// A calendar month.
     Month,
+    /// Seven days.
     Week,
+    /// 24 hours.
     Day,
+    /// 60 minutes.
     Hour,
+    /// 60 seconds.
     Minute,
+    /// A second.
     Second,
+    /// A thousandth of a second.
     Millisecond,
+    /// A millionth of a second.
     Microsecond,
 }
 
 impl Unit {
-    pub(crate) fn parse(name: &str) -> Option<Self> {
+    /// The unit with a name as SQL spells it, singular or plural.
+    pub fn parse(name: &str) -> Option<Self> {
         Some(match name.to_lowercase().trim_end_matches('s') {
             "year" | "yyyy" | "yy" => Self::Year,
             "quarter" => Self::Quarter,

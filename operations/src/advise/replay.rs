@@ -1,0 +1,112 @@
+//! What queries read of real or simulated files, by the same evaluator that skips them in a scan.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use skipping_core::backend::{DataFile, TableInfo};
+use skipping_core::predicate::{Filter, Verdict};
+use skipping_core::stats::ColumnStats;
+
+use super::sample::GroupSample;
+use crate::listing::{bytes_of, judge};
+use crate::rewrite::Group;
+
+/// Past this many files, an even choice of them stands for all.
+const MAX_FILES: usize = 8192;
+
+/// The groups that are sampled.
+const MAX_GROUPS: usize = 8;
+
+#[derive(Clone)]
+pub(super) struct Replay<'a> {
+    pub(super) table: &'a TableInfo,
+    /// Each query with its weight.
+    pub(super) queries: Arc<Vec<(Filter, f64)>>,
+}
+
+impl<'a> Replay<'a> {
+    pub(super) fn new(table: &'a TableInfo, queries: Vec<(Filter, f64)>) -> Self {
+        Self { table, queries: Arc::new(queries) }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queries.is_empty()
+    }
+
+    /// The bytes that each query reads.
+    pub(super) fn bytes(&self, files: &[DataFile]) -> Vec<f64> {
+        let chosen = || files.iter().step_by(files.len().div_ceil(MAX_FILES).max(1));
+        let scale = bytes_of(files) as f64 / chosen().map(|file| file.bytes).sum::<u64>().max(1) as f64;
+        let read = |(filter, _): &(Filter, f64)| {
+            let kept = chosen().filter(|file| judge(self.table, Some(filter), file) != Verdict::None);
+            scale * kept.map(|file| file.bytes).sum::<u64>() as f64
+        };
+        self.queries.iter().map(read).collect()
+    }
+
+    /// The weighted mean of a figure for each query, over the queries that `counts`.
+    pub(super) fn mean_of(&self, figures: &[f64], counts: impl Fn(&Filter) -> bool) -> f64 {
+        let counted = self.queries.iter().zip(figures).filter(|((filter, _), _)| counts(filter));
+        let (sum, weights) =
+            counted.fold((0.0, 0.0), |(sum, all), ((_, weight), figure)| (sum + weight * figure, all + weight));
+        if weights > 0.0 { sum / weights } else { 0.0 }
+    }
+
+    pub(super) fn mean_bytes(&self, files: &[DataFile]) -> f64 {
+        self.mean_of(&self.bytes(files), |_| true)
+    }
+
+    /// The mean bytes read once these files have the statistics that they lack. Those that were not sampled
+    /// are taken to gain as much as those that were.
+    pub(super) fn with_statistics(&self, files: &[DataFile], sampled: &[GroupSample]) -> f64 {
+        let guessed = sampled.iter().flat_map(|group| group.files.iter().map(|file| (&file.key, (file, group.weight))));
+        let guessed: HashMap<&String, (&DataFile, f64)> = guessed.collect();
+        let pair = |file: &DataFile| {
+            let &(guess, weight) = guessed.get(&file.key)?;
+            let weighted = DataFile { bytes: (file.bytes as f64 * weight) as u64, ..file.clone() };
+            Some((weighted.clone(), completed(weighted, guess)))
+        };
+        let (before, after): (Vec<_>, Vec<_>) = files.iter().filter_map(pair).unzip();
+        match self.mean_bytes(&before) {
+            0.0 => self.mean_bytes(files),
+            before => self.mean_bytes(files) * self.mean_bytes(&after) / before,
+        }
+    }
+
+    /// A few groups, each as likely to be among them as the queries read of it, with how many it stands for.
+    pub(super) fn busiest<'g>(&self, groups: &'g [Group]) -> Vec<(&'g Group, f64)> {
+        if groups.len() <= MAX_GROUPS {
+            return groups.iter().map(|group| (group, 1.0)).collect();
+        }
+        let mut by_bytes: Vec<(&Group, f64)> =
+            groups.iter().map(|group| (group, self.mean_bytes(&group.files) + 1.0)).collect();
+        by_bytes.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let (mut left, mut chosen) = (by_bytes.iter().map(|(_, bytes)| bytes).sum::<f64>(), Vec::new());
+        let mut rest = by_bytes.into_iter().peekable();
+        // One that is certain to be drawn stands for itself alone.
+        while let Some((group, bytes)) = rest
+            .next_if(|(_, bytes)| chosen.len() + 1 < MAX_GROUPS && *bytes >= left / (MAX_GROUPS - chosen.len()) as f64)
+        {
+            chosen.push((group, 1.0));
+            left -= bytes;
+        }
+        let (step, mut reached) = (left / (MAX_GROUPS - chosen.len()) as f64, 0.5f64);
+        for (group, bytes) in rest {
+            let before = reached.floor();
+            reached += bytes / step;
+            chosen.extend((reached.floor() > before).then_some((group, step / bytes)));
+        }
+        chosen
+    }
+}
+
+/// A file with the sample's statistics wherever it has no bounds of its own.
+fn completed(file: DataFile, guess: &DataFile) -> DataFile {
+    let own = file.stats.iter().filter(|(_, stats)| stats.is_bounded(file.rows));
+    let mut stats = guess.stats.clone();
+    for (&id, own) in own {
+        let nan_count = own.nan_count.or(stats.get(&id).and_then(|guess| guess.nan_count));
+        stats.insert(id, ColumnStats { nan_count, ..own.clone() });
+    }
+    DataFile { stats, ..file }
+}

@@ -1,0 +1,204 @@
+//! The columns that are to have statistics and Bloom filters. Advice only ever adds to either.
+
+use std::collections::BTreeSet;
+
+use skipping_core::backend::{DataFile, TableInfo};
+use skipping_core::properties::{
+    BLOOM_FILTER_COLUMNS, DEFAULT_INDEXED_COLUMNS, Properties, Reason, listed_leaves, lookup,
+};
+use skipping_core::property_change::is_listable;
+use skipping_core::schema::ColumnId;
+use skipping_core::stats::{ColumnStats, Detail};
+use skipping_core::value::Value;
+
+use super::names;
+use super::sample::{GroupSample, MAX_PREFIX_LENGTH};
+use crate::ownership::Ownership;
+
+pub(super) struct StatisticsChoice<'a> {
+    table: &'a TableInfo,
+    unattended: bool,
+    added: BTreeSet<ColumnId>,
+    /// Filtered columns that a user's setting keeps from having statistics.
+    barred: BTreeSet<ColumnId>,
+    /// A longer prefix for string bounds, and the columns that need it.
+    prefix: Option<(usize, Vec<ColumnId>)>,
+    /// The files that lack statistics of a selected or filtered column.
+    incomplete: u64,
+    /// The columns that some file has bounds for.
+    bounded: BTreeSet<ColumnId>,
+    /// The length of the longest stored bound that would say nothing if it were cut as ours are.
+    longest: Option<usize>,
+}
+
+impl<'a> StatisticsChoice<'a> {
+    pub(super) fn new(table: &'a TableInfo, unattended: bool, filtered: impl Iterator<Item = ColumnId>) -> Self {
+        let [added, barred, bounded] = Default::default();
+        let mut wanted = Self { table, unattended, added, barred, prefix: None, incomplete: 0, bounded, longest: None };
+        (wanted.added, wanted.barred) = filtered.filter(|&id| wanted.lacks(id)).partition(|&id| wanted.may_add(id));
+        wanted
+    }
+
+    fn lacks(&self, column: ColumnId) -> bool {
+        !self.table.selection.has_bounds(column) && !self.table.is_partition_column(column)
+    }
+
+    fn has_users_list(&self) -> bool {
+        Ownership::of(self.table).is_set_by_user(&self.table.format.stats_columns_key())
+    }
+
+    fn has_list(&self) -> bool {
+        lookup(&self.table.properties, &self.table.format.stats_columns_key()).is_some()
+    }
+
+    /// Whether a user has a setting for this column alone.
+    fn is_overridden(&self, column: ColumnId) -> bool {
+        let is_set_by_user = |reason: &Reason| matches!(reason, Reason::Override(key) if !Ownership::of(self.table).is_set_by_maintain(key));
+        self.table.selection.choices().get(&column).is_none_or(|choice| is_set_by_user(&choice.reason))
+    }
+
+    /// The format's property that selects this column alone.
+    fn own_key(&self, column: ColumnId) -> Option<String> {
+        Some(format!("{}{}", self.table.format.column_stats_prefix?, self.table.schema[column].path.join(".")))
+    }
+
+    fn may_add(&self, column: ColumnId) -> bool {
+        let fits_list = !self.has_list() || is_listable(self.table, &self.table.schema[column]);
+        !self.is_overridden(column) && fits_list && !(self.unattended && self.has_users_list())
+    }
+
+    /// Takes note of a file that was listed with every statistic.
+    pub(super) fn inspect(&mut self, file: &DataFile) {
+        let has = |(id, detail): (ColumnId, Detail)| {
+            let ty = &self.table.schema[id].field.ty;
+            !ty.is_orderable() || file.stats.get(&id).is_some_and(|stats| stats.is_complete(file.rows, ty, detail))
+        };
+        let added = self.added.iter().map(|&id| (id, Detail::Bounds { prefix: None }));
+        self.incomplete += u64::from(!self.table.selection.collected().chain(added).all(has));
+        for (&id, stats) in &file.stats {
+            self.bounded.extend(stats.min.is_some().then_some(id));
+            self.longest = self.longest.max(self.length_at_risk(id, stats));
+        }
+    }
+
+    fn length_at_risk(&self, column: ColumnId, stats: &ColumnStats) -> Option<usize> {
+        let (Some(min @ Value::Text(text)), Some(max)) = (&stats.min, &stats.max) else { return None };
+        let ours = match self.table.selection.detail(column) {
+            Some(Detail::Bounds { prefix }) => prefix?,
+            // Only a format with one length for all columns cuts the bounds of those that are not selected.
+            _ => self.table.format.column_stats_prefix.is_none().then(|| self.prefix_length())?,
+        };
+        let length = text.chars().take(MAX_PREFIX_LENGTH).count();
+        (length > ours && min.prefix(ours) == max.prefix(ours) && !self.is_overridden(column)).then_some(length)
+    }
+
+    /// delta-rs counts a struct as one of the leading columns. A new list must not stop what it collects.
+    pub(super) fn keep_others(&mut self) {
+        let TableInfo { format, properties, schema, .. } = self.table;
+        if !self.added.is_empty() && !self.has_list() && format.column_stats_prefix.is_none() {
+            let count = lookup(properties, &format.indexed_columns_key()).and_then(|text| text.parse().ok());
+            let leading: Vec<_> = schema.fields().iter().take(count.unwrap_or(DEFAULT_INDEXED_COLUMNS)).collect();
+            let is_kept = |&id: &ColumnId| {
+                let is_leading = leading.iter().any(|field| field.name == schema[id].path[0]);
+                is_leading && self.lacks(id) && is_listable(self.table, &schema[id])
+            };
+            self.added.extend(self.bounded.iter().copied().filter(is_kept).collect::<Vec<_>>());
+        }
+    }
+
+    /// Lengthens string bounds where they are too short to tell files apart, or would be once they replace
+    /// another writer's. Says whether it did.
+    pub(super) fn lengthen_prefix(&mut self, sampled: &[GroupSample], columns: &[ColumnId]) -> bool {
+        let needs = |&id: &ColumnId| Some((id, sampled.iter().filter_map(|group| group.prefix_needed(id)).max()?));
+        let (short, mut lengths): (Vec<_>, Vec<_>) =
+            columns.iter().filter_map(needs).filter(|(id, _)| !self.is_overridden(*id)).unzip();
+        lengths.extend(self.longest.map(usize::next_power_of_two));
+        let may_change =
+            !self.unattended || !Ownership::of(self.table).is_set_by_user(&self.table.format.prefix_length_key());
+        self.prefix =
+            lengths.into_iter().max().filter(|_| may_change).map(|length| (length.max(self.prefix_length()), short));
+        self.prefix.is_some()
+    }
+
+    /// The columns whose stored bounds are too short.
+    pub(super) fn lengthened(&self) -> &[ColumnId] {
+        self.prefix.as_ref().map_or(&[], |(_, columns)| columns)
+    }
+
+    fn prefix_length(&self) -> usize {
+        self.prefix.as_ref().map_or(self.table.format.prefix_length(&self.table.properties), |(length, _)| *length)
+    }
+
+    fn own_mode(&self) -> String {
+        format!("truncate({})", self.prefix_length().max(1))
+    }
+
+    /// The table as if the columns were selected.
+    pub(super) fn applied(&self) -> TableInfo {
+        let columns = self.added.iter().chain(self.lengthened()).copied();
+        TableInfo { selection: self.table.selection.including(columns, self.prefix_length()), ..self.table.clone() }
+    }
+
+    /// All columns that are to have statistics, and the new ones among them.
+    pub(super) fn columns(&self) -> (Vec<ColumnId>, Vec<ColumnId>) {
+        let all: BTreeSet<ColumnId> =
+            self.table.selection.collected().map(|(id, _)| id).chain(self.added.iter().copied()).collect();
+        (all.into_iter().collect(), self.added.iter().copied().collect())
+    }
+
+    pub(super) fn files_lacking(&self) -> u64 {
+        self.incomplete
+    }
+
+    pub(super) fn properties(&self, bloom_filters: &[ColumnId]) -> Properties {
+        let (table, mut properties) = (self.table, self.selecting());
+        properties.extend(self.prefix.iter().map(|(length, _)| (table.format.prefix_length_key(), length.to_string())));
+        // Other writers know only the format's own settings, which a list is mirrored into.
+        let own_keys = self.lengthened().iter().filter_map(|&id| self.own_key(id));
+        let own_keys = own_keys.filter(|key| !self.has_list() || Ownership::of(table).is_set_by_maintain(key));
+        properties.extend(own_keys.map(|key| (key, self.own_mode())));
+        let listed = listed_leaves(&table.schema, lookup(&table.properties, BLOOM_FILTER_COLUMNS).unwrap_or(""));
+        let new: Vec<_> = bloom_filters
+            .iter()
+            .copied()
+            .filter(|id| !listed.contains(id) && !table.bloom_filters.contains(id))
+            .collect();
+        let may_change = !self.unattended || !Ownership::of(table).is_set_by_user(BLOOM_FILTER_COLUMNS);
+        if may_change && !new.is_empty() {
+            properties.insert(BLOOM_FILTER_COLUMNS.into(), names(table, &[listed, new].concat()).join(", "));
+        }
+        properties
+    }
+
+    /// A new list would stop other engines from collecting what it leaves out. So a format's settings for
+    /// single columns come first, and the count where a list cannot name every column.
+    fn selecting(&self) -> Properties {
+        let (table, (all, added)) = (self.table, self.columns());
+        let can_list = |id: &ColumnId| is_listable(table, &table.schema[*id]);
+        match (added.last(), table.format.column_stats_prefix) {
+            (None, _) => Properties::new(),
+            (_, Some(_)) if !self.has_list() => {
+                added.iter().filter_map(|&id| Some((self.own_key(id)?, self.own_mode()))).collect()
+            }
+            _ if self.has_list() || all.iter().all(can_list) => {
+                let listed: Vec<_> = all.into_iter().filter(can_list).collect();
+                [(table.format.stats_columns_key(), names(table, &listed).join(", "))].into()
+            }
+            (Some(&last), _) => {
+                let count = table.schema.leaves().filter(|&(id, _)| id <= last && table.is_stored(id)).count();
+                [(table.format.indexed_columns_key(), count.to_string())].into()
+            }
+        }
+    }
+
+    pub(super) fn notes(&self) -> Vec<String> {
+        let barred = names(self.table, &Vec::from_iter(self.barred.iter().copied())).join(", ");
+        let barred = format!("Queries filter on {barred}, which a user's setting keeps from having statistics.");
+        let pinned = format!(
+            "maintain leaves the list in '{}' alone, since a user set it.",
+            self.table.format.stats_columns_key()
+        );
+        let notes = [(!self.barred.is_empty(), barred), (self.has_users_list() && !self.added.is_empty(), pinned)];
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+    }
+}

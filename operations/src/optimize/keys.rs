@@ -1,0 +1,85 @@
+//! The keys that an OPTIMIZE clusters by: those that it names, or else the table's own.
+
+use skipping_core::backend::TableInfo;
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::ZORDER_BY;
+use skipping_core::property_change::statement_to_select;
+use skipping_core::schema::ColumnId;
+use table_io::resources::Resources;
+use table_io::source::DynBackend;
+
+use super::OptimizeOptions;
+use crate::ownership::{Ownership, RELEASED_VERSION};
+use crate::rewrite::ClusteringSpec;
+
+pub(super) fn clustering_spec(table: &TableInfo, options: &OptimizeOptions) -> Result<ClusteringSpec> {
+    let keys = keys(table, &options.zorder_by)?;
+    let sorts = keys.is_empty() && table.sort_order.clone().transpose()?.is_some();
+    Ok(ClusteringSpec {
+        sorts,
+        ..ClusteringSpec::of_keys(table, keys, options.target_file_size, options.max_rows_per_file)?
+    })
+}
+
+/// The keys of the last clustering, if a user asked for it and has neither set nor released keys since.
+pub(crate) fn keys_of_last_manual_optimize(table: &DynBackend, resources: &Resources) -> Result<Option<Vec<String>>> {
+    let (info, released) = (table.info(), Ownership::of(table.info()).released_to_maintain(RELEASED_VERSION));
+    if !info.clustering.is_empty() || Ownership::of(info).is_set_by_user(ZORDER_BY) && released.is_none() {
+        return Ok(None);
+    }
+    let history = resources.io.wait(table.history())?.into_iter();
+    let mut since = history.take_while(|entry| released != Some(entry.version.to_string()));
+    Ok(since.find(|entry| !entry.zorder_by.is_empty()).filter(|entry| !entry.automatic).map(|entry| entry.zorder_by))
+}
+
+fn keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
+    let keys = names.iter().map(|name| table.schema.find_named(name)).collect::<Result<Vec<_>>>()?;
+    if keys.is_empty() && !Ownership::of(table).has_automatic_keys() {
+        Ownership::of(table).listed_keys()?;
+    }
+    let keys = if keys.is_empty() { Ownership::of(table).keys() } else { keys };
+    if !table.clustering.is_empty() {
+        let own: Vec<_> = table.clustering.iter().map(|&key| table.schema[key].to_string()).collect();
+        return (keys == table.clustering).then(|| table.clustering.clone()).ok_or_else(|| {
+            Error::invalid(format!(
+                "the table is clustered by {}, so it takes no ZORDER BY; run OPTIMIZE {}",
+                own.join(", "),
+                table.sql_name
+            ))
+        });
+    }
+    for (place, &key) in keys.iter().enumerate() {
+        let column = &table.schema[key];
+        let refusal = if !column.field.ty.is_orderable() {
+            format!(
+                "values of the type {} have no order; choose a column, or a struct's member, that does",
+                column.field.ty
+            )
+        } else if keys[..place].contains(&key) {
+            "it is named twice; name it once".into()
+        } else if table.is_partition_column(key) {
+            let others: Vec<_> = keys
+                .iter()
+                .filter(|&&key| !table.is_partition_column(key))
+                .map(|&key| table.schema[key].to_string())
+                .collect();
+            let clause = if others.is_empty() { String::new() } else { format!(" ZORDER BY ({})", others.join(", ")) };
+            format!(
+                "it is a partition column, so each file has one value already; run OPTIMIZE {}{clause}",
+                table.sql_name
+            )
+        } else {
+            continue;
+        };
+        return Err(Error::invalid(format!("cannot ZORDER BY {column}: {refusal}")));
+    }
+    let unselected: Vec<_> = keys.iter().copied().filter(|&key| !table.selection.has_bounds(key)).collect();
+    match unselected.first() {
+        Some(&key) => Err(Error::invalid(format!(
+            "cannot ZORDER BY {}: no bounds are collected for it, so no file could be skipped; first run {}",
+            table.schema[key],
+            statement_to_select(table, &unselected)
+        ))),
+        None => Ok(keys),
+    }
+}

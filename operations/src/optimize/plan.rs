@@ -1,0 +1,166 @@
+//! Which files to rewrite, in which groups. Planning reads metadata only.
+
+use std::collections::{BTreeMap, HashMap};
+
+use skipping_core::backend::{DataFile, Partition, TableInfo};
+use skipping_core::error::{Error, Result};
+use table_io::resources::Resources;
+use table_io::source::DynBackend;
+use table_io::write::Cube;
+
+use super::OptimizeOptions;
+use super::keys::clustering_spec;
+use crate::listing::{bind, bytes_of, matching_files, sort_oldest_first};
+use crate::rewrite::{ClusteringSpec, Group};
+
+/// The most that is clustered together. It bounds the spill, and the work that a crash loses.
+const MAX_GROUP_BYTES: u64 = 100 << 30;
+
+/// Files below this share of their target are compacted, and those above the next are split.
+const SMALL: f64 = 0.75;
+const OVERSIZED: f64 = 1.8;
+
+/// A file is rewritten for its deletes alone once they remove this share of its rows.
+const MANY_DELETED: f64 = 0.05;
+
+/// New rows are clustered together with an earlier cube up to this many times their size.
+///
+/// A query reads some files of every cube, so few cubes are better; but merging rewrites old rows.
+/// Merging only like sizes keeps both the number of cubes and each row's rewrites logarithmic.
+const MERGE_RATIO: f64 = 2.2;
+
+pub(crate) struct OptimizePlan {
+    pub(super) order: ClusteringSpec,
+    layout: u32,
+    pub(crate) groups: Vec<Group>,
+    pub(super) files_considered: u64,
+    pub(crate) bytes_deferred: u64,
+}
+
+impl OptimizePlan {
+    pub(super) fn new(
+        table: &DynBackend,
+        resources: &Resources,
+        options: &OptimizeOptions,
+        allowance: Option<u64>,
+        in_scope: impl Fn(&DataFile) -> bool,
+    ) -> Result<Self> {
+        let info = table.info();
+        let order = clustering_spec(info, options)?;
+        let filter = bind(info, options.filter.as_deref())?;
+        if let Some(unknown) = filter.iter().flat_map(|filter| filter.unknown_parts()).next() {
+            return Err(Error::invalid(format!(
+                "cannot choose files by {unknown}, so every file would be rewritten; leave it out"
+            )));
+        }
+        let (files, _) = matching_files(table, resources, filter.as_ref())?;
+        let files_considered = files.len() as u64;
+        let has_given_size = options.automatic || options.target_file_size.is_some();
+        let order = if has_given_size { order } else { order.grown_to(info, bytes_of(&files)) };
+        let plan = Self::of_files(info, order, files.into_iter().filter(in_scope), options.full, allowance)?;
+        Ok(Self { files_considered, ..plan })
+    }
+
+    pub(crate) fn of_files(
+        table: &TableInfo,
+        order: ClusteringSpec,
+        files: impl Iterator<Item = DataFile>,
+        full: bool,
+        allowance: Option<u64>,
+    ) -> Result<Self> {
+        let layout = order.layout(table);
+        let mut plan = Self { order, layout, groups: Vec::new(), files_considered: 0, bytes_deferred: 0 };
+
+        let (mut partitions, mut places) = (Vec::<Group>::new(), HashMap::new());
+        for file in files.filter(|file| !file.reserved) {
+            let place = *places.entry(file.partition.clone()).or_insert(partitions.len());
+            if place == partitions.len() {
+                partitions.push(Group { partition: file.partition.clone(), files: Vec::new() });
+            }
+            partitions[place].files.push(file);
+        }
+        let mut allowance = allowance.unwrap_or(u64::MAX);
+        for Group { partition, files } in partitions {
+            let mut chosen = match plan.order.keys.is_empty() {
+                _ if full => files,
+                true => files.into_iter().filter(|file| plan.is_small(file) || plan.needs_rewrite(file)).collect(),
+                false => plan.to_cluster(files, allowance.min(MAX_GROUP_BYTES)),
+            };
+            sort_oldest_first(&mut chosen);
+            plan.add_groups(&partition, chosen, full, &mut allowance);
+        }
+        match plan
+            .groups
+            .iter()
+            .flat_map(|group| &group.files)
+            .find_map(|file| Some((file, file.foreign_format.as_ref()?)))
+        {
+            Some((file, format)) => Err(Error::unsupported(format!(
+                "{} is an {format} file, and only Parquet can be rewritten; leave it out with WHERE, or rewrite it with another engine",
+                file.location
+            ))),
+            None => Ok(plan),
+        }
+    }
+
+    fn add_groups(&mut self, partition: &Partition, files: Vec<DataFile>, full: bool, allowance: &mut u64) {
+        let mut files = files.into_iter().peekable();
+        while files.peek().is_some() {
+            let (mut group, mut bytes) = (Group { partition: partition.clone(), files: Vec::new() }, 0);
+            while let Some(file) = files.next_if(|file| bytes == 0 || bytes + file.bytes <= MAX_GROUP_BYTES) {
+                if bytes + file.bytes <= *allowance {
+                    bytes += file.bytes;
+                    group.files.push(file);
+                } else {
+                    self.bytes_deferred += file.bytes;
+                }
+            }
+            let gives_fewer_files = group.expected_files(self.order.sizing) < group.files.len() as u64;
+            if gives_fewer_files
+                || group.files.iter().any(|file| full || !self.order.keys.is_empty() || self.needs_rewrite(file))
+            {
+                *allowance -= bytes;
+                self.groups.push(group);
+            }
+        }
+    }
+
+    fn is_small(&self, file: &DataFile) -> bool {
+        let has_few_rows =
+            file.rows.zip(self.order.sizing.max_rows).is_none_or(|(rows, most)| (rows as f64) < SMALL * most as f64);
+        (file.bytes as f64) < SMALL * self.order.sizing.target_bytes as f64 && has_few_rows
+    }
+
+    fn needs_rewrite(&self, file: &DataFile) -> bool {
+        let has_many_rows = file.rows.zip(self.order.sizing.max_rows).is_some_and(|(rows, most)| rows > most);
+        let is_oversized =
+            file.bytes as f64 > OVERSIZED * self.order.sizing.target_bytes as f64 && file.rows != Some(1);
+        has_many_rows || is_oversized || has_many_deletes(file)
+    }
+
+    /// The files that are not yet clustered as asked, and the cubes worth merging with them.
+    fn to_cluster(&self, files: Vec<DataFile>, most_bytes: u64) -> Vec<DataFile> {
+        let (mut chosen, mut cubes) = (Vec::new(), BTreeMap::<Cube, Vec<DataFile>>::new());
+        for file in files {
+            match Cube::of_file(&file.location).filter(|cube| cube.layout == self.layout && !has_many_deletes(&file)) {
+                Some(cube) => cubes.entry(cube).or_default().push(file),
+                None => chosen.push(file),
+            }
+        }
+        let mut cubes: Vec<_> = cubes.into_values().collect();
+        cubes.sort_by_key(|cube| bytes_of(cube));
+        for cube in cubes {
+            let (so_far, bytes) = (bytes_of(&chosen), bytes_of(&cube));
+            if bytes as f64 > MERGE_RATIO * so_far as f64 || so_far + bytes > most_bytes {
+                break;
+            }
+            chosen.extend(cube);
+        }
+        chosen
+    }
+}
+
+fn has_many_deletes(file: &DataFile) -> bool {
+    file.has_deletes()
+        && file.live_rows().zip(file.rows).is_none_or(|(live, all)| (live as f64) < (1.0 - MANY_DELETED) * all as f64)
+}

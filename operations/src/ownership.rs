@@ -1,0 +1,171 @@
+//! Which property values are `maintain`'s own choice, and which are a user's. `maintain` changes only its own.
+
+use skipping_core::backend::TableInfo;
+use skipping_core::error::{Error, Result};
+use skipping_core::properties::{
+    AUTO, CHOSEN, DEFAULT_TARGET_FILE_SIZE, Properties, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, listed_leaves,
+    lookup, parse_size, parse_weights,
+};
+use skipping_core::property_change::{PropertyChange, check_key, check_list};
+use skipping_core::schema::ColumnId;
+
+/// In [`CHOSEN`]: keys that `maintain` took over from a user's OPTIMIZE, and so must not replace.
+pub(crate) const ADOPTED: &str = "adopted";
+
+/// In [`CHOSEN`]: what a user has left to `maintain`. That is every OPTIMIZE up to a version, and a sort order on
+/// some columns. They last until a user sets keys.
+pub(crate) const RELEASED_VERSION: &str = "releasedVersion";
+pub(crate) const RELEASED_SORT_ORDER: &str = "releasedSortOrder";
+
+/// A table in a few large files has nothing to skip, so a size is chosen that gives about this many.
+const FILES_WANTED: u64 = 64;
+
+/// But no file gets smaller than this, unless the table's are already.
+const MIN_FILE_SIZE: u64 = 16 << 20;
+
+/// A chosen size holds until the table calls for one this many times as large.
+const OUTGROWN: u64 = 8;
+
+fn is_release(entry: &str) -> bool {
+    entry == RELEASED_VERSION || entry == RELEASED_SORT_ORDER
+}
+
+/// The property that an entry of [`CHOSEN`] is about.
+fn property_of(entry: &str) -> &str {
+    if entry == ADOPTED || is_release(entry) { ZORDER_BY } else { entry }
+}
+
+/// A size of clustered files, for so many bytes in files of this mean size.
+pub(crate) fn suitable_file_size(bytes: u64, mean: u64) -> u64 {
+    1 << (bytes / FILES_WANTED).clamp(mean.min(MIN_FILE_SIZE), DEFAULT_TARGET_FILE_SIZE).max(1 << 16).ilog2()
+}
+
+fn chosen(properties: &Properties) -> Properties {
+    lookup(properties, CHOSEN).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+fn store_chosen(properties: &mut Properties, chosen: Properties) {
+    properties.remove(CHOSEN);
+    properties.extend((!chosen.is_empty()).then(|| (CHOSEN.to_owned(), serde_json::json!(chosen).to_string())));
+}
+
+/// Records values as `maintain`'s own.
+pub(crate) fn record_as_maintains<'a>(
+    properties: &mut Properties,
+    own: impl Iterator<Item = (&'a String, &'a String)>,
+) {
+    let mut chosen = chosen(properties);
+    chosen.extend(own.map(|(key, value)| (key.clone(), value.clone())));
+    chosen.retain(|key, value| is_release(key) || lookup(properties, property_of(key)) == Some(value));
+    store_chosen(properties, chosen);
+}
+
+/// Makes whatever a user's change names the user's, even where its value stays. What `maintain` chose to go
+/// with the old keys or the old file size goes with them.
+pub(crate) fn hand_over_to_user(properties: &mut Properties, table: &TableInfo, change: &PropertyChange) {
+    let is_named = |key: &str| change.set.keys().chain(&change.unset).any(|own| own.trim().eq_ignore_ascii_case(key));
+    let (mut chosen, before) = (chosen(properties), chosen(properties));
+    chosen.retain(|key, _| !is_named(property_of(key)));
+    if is_named(ZORDER_BY) && lookup(properties, ZORDER_BY) == Some(AUTO) {
+        chosen.insert(RELEASED_VERSION.into(), Ownership::of(table).version_text());
+    }
+    let keys_changed = lookup(properties, ZORDER_BY) != lookup(&table.properties, ZORDER_BY);
+    for (key, is_void) in [(ZORDER_WEIGHTS, keys_changed), (ZORDER_FILE_SIZE, is_named(table.format.target_size_key))] {
+        if is_void && chosen.remove(key).is_some() && Ownership::of(table).is_set_by_maintain(key) {
+            properties.remove(key);
+        }
+    }
+    if chosen != before {
+        store_chosen(properties, chosen);
+    }
+}
+
+/// A table's clustering settings, and who chose each: a user, whose choice `maintain` must keep, or `maintain`.
+#[derive(Clone, Copy)]
+pub(crate) struct Ownership<'a> {
+    table: &'a TableInfo,
+}
+
+impl<'a> Ownership<'a> {
+    pub(crate) fn of(table: &'a TableInfo) -> Self {
+        Self { table }
+    }
+
+    /// Whether a property has the value that `maintain` gave it.
+    pub(crate) fn is_set_by_maintain(&self, key: &str) -> bool {
+        let value = lookup(&self.table.properties, property_of(key));
+        value.is_some_and(|value| chosen(&self.table.properties).get(key).is_some_and(|own| own == value))
+    }
+
+    /// Whether a user has set a property.
+    pub(crate) fn is_set_by_user(&self, key: &str) -> bool {
+        lookup(&self.table.properties, key).is_some() && !self.is_set_by_maintain(key)
+    }
+
+    pub(crate) fn asks_for_any_keys(&self) -> bool {
+        lookup(&self.table.properties, ZORDER_BY).is_some_and(|list| list.eq_ignore_ascii_case(AUTO))
+    }
+
+    /// Whether the keys are `maintain`'s own choice, which it may change.
+    pub(crate) fn has_automatic_keys(&self) -> bool {
+        self.is_set_by_maintain(ZORDER_BY) && !self.is_set_by_maintain(ADOPTED)
+    }
+
+    /// An entry about what is left to `maintain`, unless another engine has set the keys since.
+    pub(crate) fn released_to_maintain(&self, entry: &str) -> Option<String> {
+        let mut chosen = chosen(&self.table.properties);
+        let holds = self.is_set_by_maintain(ZORDER_BY) || self.asks_for_any_keys() && !chosen.contains_key(ZORDER_BY);
+        chosen.remove(entry).filter(|_| holds)
+    }
+
+    pub(crate) fn version_text(&self) -> String {
+        self.table.version.map(|version| version.to_string()).unwrap_or_default()
+    }
+
+    pub(crate) fn sort_order_names(&self) -> String {
+        self.table.sorted_by.iter().map(|&id| self.table.schema[id].stable_name()).collect::<Vec<_>>().join(",")
+    }
+
+    /// Whether the table has a sort order that its user has not left to `maintain`.
+    pub(crate) fn keeps_sort_order(&self) -> bool {
+        !self.table.sorted_by.is_empty()
+            && !self.asks_for_any_keys()
+            && self.released_to_maintain(RELEASED_SORT_ORDER) != Some(self.sort_order_names())
+    }
+
+    /// The keys in [`ZORDER_BY`]. Some of them would be another order, so one that can no longer be a key, as after
+    /// a renaming, fails them all.
+    pub(crate) fn listed_keys(&self) -> Result<Vec<ColumnId>> {
+        let list = lookup(&self.table.properties, ZORDER_BY)
+            .filter(|_| !self.asks_for_any_keys() && self.table.clustering.is_empty());
+        let stale = |error: Error| error.context(format!("cannot follow '{ZORDER_BY}', so set it again"));
+        check_list(self.table, list.unwrap_or(""), check_key).map_err(stale)?;
+        Ok(listed_leaves(&self.table.schema, list.unwrap_or("")))
+    }
+
+    /// The keys that the table asks to be clustered by. Those of `maintain` give way to what a user set since.
+    pub(crate) fn keys(&self) -> Vec<ColumnId> {
+        let gives_way = |keys: &[ColumnId]| {
+            self.has_automatic_keys()
+                && (self.keeps_sort_order() || !keys.iter().all(|&key| self.table.selection.has_bounds(key)))
+        };
+        let listed = self.listed_keys().ok().filter(|keys| !gives_way(keys)).unwrap_or_default();
+        if self.table.clustering.is_empty() { listed } else { self.table.clustering.clone() }
+    }
+
+    /// A weight for each of [`Self::keys`].
+    pub(crate) fn weights(&self) -> Vec<u32> {
+        let (count, weights) =
+            (self.keys().len(), lookup(&self.table.properties, ZORDER_WEIGHTS).and_then(parse_weights));
+        weights.filter(|weights| weights.len() == count).unwrap_or_else(|| vec![1; count])
+    }
+
+    pub(crate) fn file_size(&self) -> Option<u64> {
+        parse_size(lookup(&self.table.properties, ZORDER_FILE_SIZE)?).ok()
+    }
+
+    /// Whether `maintain` chose the file size for a table much smaller than one that `suitable` suits.
+    pub(crate) fn has_outgrown_file_size(&self, suitable: u64) -> bool {
+        self.is_set_by_maintain(ZORDER_FILE_SIZE) && self.file_size().is_some_and(|size| suitable / OUTGROWN >= size)
+    }
+}

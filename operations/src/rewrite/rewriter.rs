@@ -1,0 +1,124 @@
+//! Rewriting groups of files. The rows read are checked against the rows written before anything is committed.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use skipping_core::backend::{NewFile, TableInfo};
+use skipping_core::error::Result;
+use skipping_core::schema::{Field, arrow_schema};
+use table_io::read::{AbsentColumns, FilePart, ReadRequest, Reader};
+use table_io::resources::{Resources, Sink, lock};
+use table_io::source::DynBackend;
+use table_io::write::{Checksum, Output, WrittenFiles};
+
+use super::cluster::{Clusterer, ResourceBudget};
+use super::group::Group;
+use super::scatter::narrowed;
+use super::source::GroupSource;
+use super::spec::ClusteringSpec;
+
+/// A cautious guess at how much larger rows are in memory than in a file.
+const EXPANSION: u64 = 10;
+
+pub(crate) struct Rewriter<'a> {
+    pub(super) table: &'a TableInfo,
+    pub(super) resources: &'a Resources,
+    pub(crate) order: &'a ClusteringSpec,
+    pub(super) reader: Reader<'a>,
+    pub(crate) output: Output<'a>,
+    /// The table's fields, and then its lineage fields.
+    pub(crate) fields: Vec<Field>,
+}
+
+impl<'a> Rewriter<'a> {
+    pub(crate) fn new(backend: &'a DynBackend, resources: &'a Resources, order: &'a ClusteringSpec) -> Result<Self> {
+        let table = backend.info();
+        let hidden = table.lineage.as_ref().map_or(&[][..], |fields| fields);
+        let (reader, output) = (Reader::new(backend, resources), Output::new(backend, resources, hidden)?);
+        Ok(Self { table, resources, order, reader, output, fields: [table.schema.fields(), hidden].concat() })
+    }
+
+    /// A rewriter whose files will be committed: see [`Reader::noting`].
+    pub(crate) fn noting(self, absent: &'a AbsentColumns) -> Self {
+        Self { reader: self.reader.noting(absent), ..self }
+    }
+
+    pub(crate) fn clusterer(&self, share: ResourceBudget) -> Clusterer<'_> {
+        Clusterer { table: self.table, resources: self.resources, output: &self.output, order: self.order, share }
+    }
+
+    /// The schema of rows that wait in cells.
+    pub(crate) fn cell_schema(&self) -> Result<SchemaRef> {
+        Ok(narrowed(RecordBatch::new_empty(arrow_schema(&self.fields)))?.schema())
+    }
+
+    /// A request for whole live rows.
+    pub(super) fn whole_rows(&self) -> ReadRequest<'_> {
+        ReadRequest { fields: &self.fields, with_lineage: self.table.lineage.is_some(), ..ReadRequest::default() }
+    }
+
+    /// Gives a part's whole live rows to `sink`, and returns their checksum.
+    pub(super) fn read(&self, part: &FilePart, sink: Sink) -> Result<Checksum> {
+        let mut checksum = Checksum::default();
+        let promised_rows = self.reader.read(part, self.whole_rows(), &mut |batch| {
+            checksum.update(&batch);
+            sink(batch)
+        })?;
+        // The count is the footer's, less the deletes, so that it does not rest on the decoding.
+        checksum.rows = promised_rows;
+        Ok(checksum)
+    }
+
+    /// Rewrites groups from the front for about `duration`, and at least one. Small groups get a
+    /// thread each; a large one gets them all.
+    pub(crate) fn rewrite_some(&self, groups: &[Group], duration: Duration) -> Result<Vec<Vec<NewFile>>> {
+        let (threads, memory, started) =
+            (self.resources.pool.threads(), self.resources.memory.for_cells(), Instant::now());
+        let is_small = |group: &&Group| group.bytes() * EXPANSION <= (memory / threads) as u64;
+        let mut outputs = Vec::new();
+        while outputs.len() < groups.len() && (outputs.is_empty() || started.elapsed() < duration) {
+            let rest = &groups[outputs.len()..];
+            if rest.iter().take(threads).take_while(is_small).count() == threads {
+                let timely = rest
+                    .iter()
+                    .take_while(is_small)
+                    .enumerate()
+                    .take_while(|(place, _)| *place == 0 || started.elapsed() < duration);
+                let share = ResourceBudget::one_thread(self.resources);
+                outputs
+                    .extend(self.resources.pool.map(threads, timely.fuse(), |(_, group)| self.rewrite(group, share))?);
+            } else {
+                outputs.push(self.rewrite(&rest[0], ResourceBudget::all(self.resources))?);
+            }
+        }
+        Ok(outputs)
+    }
+
+    pub(crate) fn rewrite(&self, group: &Group, share: ResourceBudget) -> Result<Vec<NewFile>> {
+        let (read, written) = if self.order.keeps_row_order() {
+            self.compact(group, share)?
+        } else {
+            GroupSource::new(self, &group.files, share).cluster(&group.partition)?
+        };
+        written.verified(&read, &self.fields)
+    }
+
+    fn compact(&self, group: &Group, share: ResourceBudget) -> Result<(Checksum, WrittenFiles)> {
+        let all_read = Mutex::new(Checksum::default());
+        let read = |part: FilePart, sink: Sink| {
+            let checksum = self.read(&part, sink)?;
+            lock(&all_read).add(&checksum);
+            Ok(())
+        };
+        let written = self.resources.pool.in_order(share.lanes, FilePart::of(&group.files), read, |batches| {
+            let mut writer = self.output.writer(&group.partition, self.order.sizing);
+            for batch in batches {
+                writer.write(batch?)?;
+            }
+            writer.finish()
+        })?;
+        Ok((lock(&all_read).clone(), written))
+    }
+}

@@ -1,0 +1,204 @@
+//! A table's files as the rows to cluster. Their keys are read for the sample, and then the whole rows.
+
+use std::ops::Range;
+
+use arrow::array::RecordBatch;
+use serde::{Deserialize, Serialize};
+use skipping_core::backend::{DataFile, Partition};
+use skipping_core::error::{Error, ErrorKind, Result};
+use table_io::read::{FilePart, ReadRequest};
+use table_io::write::{Checksum, Cube, WrittenFiles};
+use zorder::{RowTargets, Sample, SplitTree};
+
+use super::cluster::{Clusterer, ResourceBudget, Routed};
+use super::fit::probes;
+use super::group::expected_files;
+use super::load::Destination;
+use super::rewriter::Rewriter;
+use crate::listing::{bytes_of, total_rows};
+
+/// The parts whose first rows are encoded to learn a row's size.
+const TRIAL_PARTS: usize = 4;
+
+/// Consecutive parts of the files that are clustered together.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct GroupSlice {
+    pub(crate) files: Vec<DataFile>,
+    /// The number of the first file's first part, among those of all files.
+    first_part: u64,
+    /// The parts of `files` that belong to it.
+    parts: Range<usize>,
+}
+
+impl GroupSlice {
+    /// Slices that each reach `bytes`, but for the last.
+    pub(crate) fn cut(files: &[DataFile], bytes: u64) -> Vec<Self> {
+        let (mut slices, mut filled, mut first_part) = (Vec::<Self>::new(), bytes, 0);
+        for file in files {
+            let count = FilePart::of([file]).count();
+            for part in 0..count {
+                match slices.last_mut().filter(|_| filled < bytes) {
+                    Some(last) => {
+                        last.files.extend((part == 0).then(|| file.clone()));
+                        last.parts.end += 1;
+                    }
+                    None => {
+                        slices.push(Self { files: vec![file.clone()], first_part, parts: part..part + 1 });
+                        filled = 0;
+                    }
+                }
+                filled += file.bytes / count as u64;
+            }
+            first_part += count as u64;
+        }
+        slices
+    }
+}
+
+pub(crate) struct GroupSource<'a> {
+    rewriter: &'a Rewriter<'a>,
+    clusterer: Clusterer<'a>,
+    files: &'a [DataFile],
+    /// As in a [`GroupSlice`].
+    first_part: u64,
+    parts: Range<usize>,
+    /// One part in this many is read.
+    stride: usize,
+}
+
+impl<'a> GroupSource<'a> {
+    pub(crate) fn new(rewriter: &'a Rewriter<'a>, files: &'a [DataFile], share: ResourceBudget) -> Self {
+        Self { rewriter, clusterer: rewriter.clusterer(share), files, first_part: 0, parts: 0..usize::MAX, stride: 1 }
+    }
+
+    pub(crate) fn of_slice(rewriter: &'a Rewriter<'a>, slice: &'a GroupSlice, share: ResourceBudget) -> Self {
+        Self { first_part: slice.first_part, parts: slice.parts.clone(), ..Self::new(rewriter, &slice.files, share) }
+    }
+
+    /// Gives the checksum of the rows read, and the files written.
+    pub(super) fn cluster(&self, partition: &Partition) -> Result<(Checksum, WrittenFiles)> {
+        let Some(Routed { tree, cells, read }) = self.routed()? else { return Ok(Default::default()) };
+        let cube = Cube::new(self.rewriter.order.layout(self.rewriter.table));
+        Ok((read, self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?))
+    }
+
+    /// The bytes that a row would take once clustered, which its new neighbours decide. About `bytes` are
+    /// read, and nothing is stored.
+    pub(crate) fn rehearse(self, bytes: u64) -> Result<f64> {
+        let stride = bytes_of(self.files).div_ceil(bytes).max(1) as usize;
+        let some = Self { stride, ..self };
+        let Some(Routed { tree, cells, .. }) = some.routed()? else { return Ok(0.0) };
+        let measured = some.clusterer.measure(&tree, &cells, probes(&tree))?;
+        let (bytes, rows) =
+            measured.iter().fold((0, 0), |sum, &(cell, bytes)| (sum.0 + bytes, sum.1 + cells.rows(cell)));
+        Ok(bytes as f64 / rows.max(1) as f64)
+    }
+
+    /// `None` without live rows.
+    fn routed(&self) -> Result<Option<Routed<Checksum>>> {
+        let (sample, rows) = self.sample(self.sample_rate() * self.stride as f64)?;
+        if rows == 0 {
+            return Ok(None);
+        }
+        let (shape, memory) = self.shape(rows)?;
+        let route = |to: &Destination, is_repeat| self.route(to, is_repeat);
+        self.clusterer.route_to_fit(SplitTree::build(sample, shape)?, memory, route).map(Some)
+    }
+
+    /// Each part, with the position of its first row. Both passes see the same rows at the same positions.
+    fn parts(&self) -> impl Iterator<Item = (FilePart<'_>, u64)> + Send {
+        let all = FilePart::of(self.files).zip((self.first_part..).map(|place| place << 36));
+        all.take(self.parts.end).skip(self.parts.start).step_by(self.stride)
+    }
+
+    pub(crate) fn sample_rate(&self) -> f64 {
+        self.clusterer.sample_rate(total_rows(self.files), expected_files(self.files, self.rewriter.order.sizing))
+    }
+
+    /// Reads the key columns alone. Gives the sample and the number of live rows.
+    pub(crate) fn sample(&self, rate: f64) -> Result<(Sample, u64)> {
+        let Rewriter { table, resources, order, reader, .. } = self.rewriter;
+        let (sample, fields) = (self.clusterer.empty_sample(rate), table.schema.project(&order.key_columns(table)));
+        let rows = resources.pool.map(self.clusterer.share.lanes, self.parts(), |(part, mut position)| {
+            reader.read(&part, ReadRequest { fields: &fields, ..ReadRequest::default() }, &mut |batch| {
+                sample.offer(&self.clusterer.keys_of(&batch)?, position)?;
+                position += batch.num_rows() as u64;
+                Ok(())
+            })
+        })?;
+        Ok((sample, rows.iter().sum()))
+    }
+
+    /// The first shape for these many live rows, and the memory that they would take.
+    pub(crate) fn shape(&self, rows: u64) -> Result<(RowTargets, u64)> {
+        // On a pool thread, whose allocator then reuses the trial's memory for the real work.
+        self.rewriter
+            .resources
+            .pool
+            .install(|| self.clusterer.guess_shape(&self.trial_rows(rows * self.stride as u64)?, rows))
+    }
+
+    /// The first rows of parts from across the group: about as many as a file will hold, if that is few.
+    fn trial_rows(&self, rows: u64) -> Result<Vec<RecordBatch>> {
+        let Rewriter { order, reader, .. } = self.rewriter;
+        let parts = self.parts().count();
+        let wanted = (rows / expected_files(self.files, order.sizing).max(1))
+            .div_ceil(parts.min(TRIAL_PARTS) as u64)
+            .max(1) as usize;
+        let mut trial = Vec::new();
+        // A part may have no live rows, so the ones after it stand in.
+        for (place, (part, _)) in self.parts().enumerate() {
+            if place * TRIAL_PARTS < trial.len() * parts {
+                continue;
+            }
+            let mut first = None;
+            let result = reader.read(&part, self.rewriter.whole_rows(), &mut |batch| {
+                first = Some(batch.slice(0, batch.num_rows().min(wanted)));
+                Err(Error::new(ErrorKind::Cancelled, "one batch is enough"))
+            });
+            match first {
+                Some(first) => trial.push(first),
+                None => drop(result?),
+            }
+        }
+        Ok(trial)
+    }
+
+    /// Gives the checksum of the rows read. A repeat is no progress.
+    pub(crate) fn route(&self, to: &Destination, is_repeat: bool) -> Result<Checksum> {
+        let resources = self.rewriter.resources;
+        let checksums = resources.pool.map(self.clusterer.share.lanes, self.parts(), |(part, position)| {
+            self.clusterer.route(to, position, |sink| {
+                self.rewriter.read(&part, &mut |batch| {
+                    resources.progress.advance(if is_repeat { 0 } else { batch.num_rows() });
+                    sink(batch)
+                })
+            })
+        })?;
+        Ok(checksums.into_iter().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slices_hold_every_part_once_under_its_own_number() {
+        let file = |(number, mebibytes): (usize, u64)| DataFile {
+            key: number.to_string(),
+            bytes: mebibytes << 20,
+            ..DataFile::default()
+        };
+        let files: Vec<_> = [1, 100, 0, 16, 17, 3, 3, 900, 2].into_iter().enumerate().map(file).collect();
+        let numbered = |files: &[DataFile], first: u64| {
+            FilePart::of(files).map(|part| part.file.key.clone()).zip(first..).collect::<Vec<_>>()
+        };
+        for mebibytes in [0, 1, 15, 40, 333, 5000] {
+            let slices = GroupSlice::cut(&files, mebibytes << 20);
+            let parts =
+                slices.iter().flat_map(|slice| numbered(&slice.files, slice.first_part)[slice.parts.clone()].to_vec());
+            assert_eq!(parts.collect::<Vec<_>>(), numbered(&files, 0));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What rewritten files are to be like: their keys and their size.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use skipping_core::backend::{SortOrder, TableInfo};
+use skipping_core::error::Result;
+use skipping_core::schema::ColumnId;
+use table_io::write::Sizing;
+
+use crate::ownership::{Ownership, suitable_file_size};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ClusteringSpec {
+    /// None for compaction.
+    pub(crate) keys: Vec<ColumnId>,
+    /// Whether compaction sorts the rows, as the table's sort order says.
+    pub(crate) sorts: bool,
+    pub(crate) weights: Vec<u32>,
+    pub(crate) sizing: Sizing,
+}
+
+impl ClusteringSpec {
+    /// Whether rows are only copied from file to file, in the order that they have.
+    pub(crate) fn keeps_row_order(&self) -> bool {
+        self.keys.is_empty() && !self.sorts
+    }
+
+    /// The table's sort order, if the rows are to follow it.
+    pub(crate) fn sort_order<'a>(&self, table: &'a TableInfo) -> Option<&'a SortOrder> {
+        table.sort_order.as_ref()?.as_ref().ok().filter(|_| self.sorts)
+    }
+
+    /// The columns that decide where a row goes.
+    pub(crate) fn key_columns(&self, table: &TableInfo) -> BTreeSet<ColumnId> {
+        match self.sort_order(table) {
+            Some(sort_order) => sort_order.fields.iter().map(|field| field.source).collect(),
+            None => self.keys.iter().copied().collect(),
+        }
+    }
+
+    /// The table's own keys come with its weights and file size.
+    pub(crate) fn of_keys(
+        table: &TableInfo,
+        keys: Vec<ColumnId>,
+        target_bytes: Option<u64>,
+        max_rows: Option<u64>,
+    ) -> Result<Self> {
+        let are_own = !keys.is_empty() && keys == Ownership::of(table).keys();
+        Ok(Self {
+            weights: if are_own { Ownership::of(table).weights() } else { vec![1; keys.len()] },
+            sizing: Sizing::new(
+                table,
+                target_bytes.or(Ownership::of(table).file_size().filter(|_| are_own)),
+                max_rows,
+            )?,
+            keys,
+            sorts: false,
+        })
+    }
+
+    /// The same keys for so many bytes. A size that `maintain` chose while the table was young would cut
+    /// a first large load into far too many files.
+    pub(crate) fn grown_to(self, table: &TableInfo, bytes: u64) -> Self {
+        let suitable = suitable_file_size(bytes, 0);
+        let is_outgrown = Ownership::of(table).has_outgrown_file_size(suitable)
+            && Ownership::of(table).file_size() == Some(self.sizing.target_bytes);
+        if is_outgrown { Self { sizing: Sizing { target_bytes: suitable, ..self.sizing }, ..self } } else { self }
+    }
+
+    /// Stored in file names, so it must never change: 32-bit FNV-1a of the sizing and the keys' stable names,
+    /// each with its weight unless that is 1.
+    pub(crate) fn layout(&self, table: &TableInfo) -> u32 {
+        let name = |(&key, &weight): (&ColumnId, &u32)| match table.schema[key].stable_name() {
+            name if weight == 1 => name,
+            name => format!("{name}*{weight}"),
+        };
+        let names: Vec<_> = self.keys.iter().zip(&self.weights).map(name).collect();
+        let text = format!("{} {} {}", self.sizing.target_bytes, self.sizing.max_rows.unwrap_or(0), names.join(","));
+        text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+    }
+}

@@ -1,0 +1,224 @@
+//! The handle that programs work with.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatchReader;
+use serde::Serialize;
+use skipping_core::backend::{HistoryEntry, Operation, TableInfo};
+use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::properties::Properties;
+use skipping_core::property_change::PropertyChange;
+use table_io::resources::{Resources, Settings};
+use table_io::source::{DynBackend, TableSource};
+use table_io::storage::Storage;
+
+use crate::advise::{Advice, AdviseOptions, advise};
+use crate::alter::{AlterReport, alter};
+use crate::analyze::{AnalyzeOptions, AnalyzeReport, Unselected, analyze};
+use crate::inspect::{
+    Explanation, FilesReport, Outline, OutlineOptions, StatsReport, TableDetail, VerifyReport, detail, explain, files,
+    outline, stats, verify,
+};
+use crate::maintain::{MaintainOptions, MaintainReport, maintain};
+use crate::optimize::{OptimizeOptions, OptimizeReport, optimize};
+use crate::scan::{Scan, ScanOptions, count};
+use crate::statement::Action;
+use crate::write::{WriteOptions, WriteReport, append, draft};
+
+/// A table at one version.
+///
+/// Reads see that version. A change is planned on the table's newest version, is committed through
+/// a loop that checks for conflicts, and moves the handle on. Every method needs a Tokio runtime.
+#[derive(Clone)]
+pub struct Table {
+    backend: Arc<DynBackend>,
+    settings: Settings,
+    /// Whether an old version was asked for, whose properties may no longer be the table's.
+    is_pinned: bool,
+}
+
+/// What a statement gives.
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+#[allow(missing_docs)]
+pub enum Report {
+    Alter(AlterReport),
+    Properties { properties: Properties },
+    Detail(TableDetail),
+    History { history: Vec<HistoryEntry> },
+    Analyze(AnalyzeReport),
+    Optimize(OptimizeReport),
+}
+
+impl Table {
+    /// Opens a table at a Delta version or Iceberg snapshot id, or at its newest.
+    pub async fn open(source: &dyn TableSource, version: Option<i64>) -> Result<Self> {
+        let missing = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("there is no table at {}; check the name, or create it with write", source.describe()),
+            )
+        };
+        Ok(Self {
+            backend: source.load(version).await?.ok_or_else(missing)?,
+            settings: Settings::default(),
+            is_pinned: version.is_some(),
+        })
+    }
+
+    /// Appends rows to a table, and creates it in the same commit if it does not exist.
+    pub async fn write(
+        source: &dyn TableSource,
+        rows: impl RecordBatchReader + Send + 'static,
+        options: WriteOptions,
+        settings: Settings,
+    ) -> Result<(Self, WriteReport)> {
+        let backend = match source.load(None).await? {
+            Some(existing) => existing,
+            None => draft(source, &rows.schema(), &options).await?,
+        };
+        let mut table = Self { backend, settings, is_pinned: false };
+        let report = table.append(rows, options).await?;
+        Ok((table, report))
+    }
+
+    /// The same table, with other threads, memory or feedback.
+    pub fn with_settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// The schema, partitioning and properties.
+    pub fn info(&self) -> &TableInfo {
+        self.backend.info()
+    }
+
+    /// The table's folder, and the store that it is in.
+    pub fn storage(&self) -> &Storage {
+        self.backend.storage()
+    }
+
+    /// Moves the handle to the table's newest version.
+    pub async fn refresh(&mut self) -> Result<()> {
+        (self.backend, self.is_pinned) = (self.backend.refresh().await?, false);
+        Ok(())
+    }
+
+    /// The files that may hold rows matching a predicate; all files without one.
+    pub async fn files(&self, predicate: Option<&str>) -> Result<FilesReport> {
+        let predicate = predicate.map(str::to_owned);
+        self.read(move |backend, resources| files(backend, resources, predicate.as_deref())).await
+    }
+
+    /// The matching rows, in the order in which their files were added.
+    pub async fn scan(&self, options: ScanOptions) -> Result<Scan> {
+        Scan::start(self.backend.clone(), self.effective_settings(), options).await
+    }
+
+    /// The number of rows that [`Self::scan`] would give, from metadata alone wherever it tells.
+    pub async fn count(&self, options: ScanOptions) -> Result<u64> {
+        self.read(move |backend, resources| count(backend, resources, &options)).await
+    }
+
+    /// What each level of pruning leaves of the table, and why each condition leaves what it does.
+    pub async fn explain(&self, predicate: &str) -> Result<Explanation> {
+        let predicate = predicate.to_owned();
+        self.read(move |backend, resources| explain(backend, resources, &predicate)).await
+    }
+
+    /// For each column: whether it gets statistics and why, and how many files have them.
+    pub async fn stats(&self) -> Result<StatsReport> {
+        self.read(stats).await
+    }
+
+    /// Reads the data, and reports every stored statistic that it contradicts.
+    pub async fn verify(&self) -> Result<VerifyReport> {
+        self.read(verify).await
+    }
+
+    /// The table's format, version and size.
+    pub async fn detail(&self) -> Result<TableDetail> {
+        self.read(detail).await
+    }
+
+    /// The commits that the table still records, newest first.
+    pub async fn history(&self) -> Result<Vec<HistoryEntry>> {
+        self.backend.history().await
+    }
+
+    /// Appends rows, with statistics, in one commit.
+    pub async fn append(
+        &mut self,
+        rows: impl RecordBatchReader + Send + 'static,
+        options: WriteOptions,
+    ) -> Result<WriteReport> {
+        self.change(move |backend, resources| append(backend, resources, Box::new(rows), &options)).await
+    }
+
+    /// Sets and removes properties. Nothing is recomputed: see [`Self::analyze`].
+    pub async fn alter(&mut self, change: PropertyChange) -> Result<AlterReport> {
+        self.change(move |backend, resources| alter(backend, resources, &change)).await
+    }
+
+    /// Recomputes the statistics of the selected columns from the data. No data is rewritten.
+    pub async fn analyze(&mut self, options: AnalyzeOptions) -> Result<AnalyzeReport> {
+        self.change(move |backend, resources| analyze(backend, resources, &options, Unselected::Drop)).await
+    }
+
+    /// Compacts small files, or clusters rows by keys.
+    pub async fn optimize(&mut self, options: OptimizeOptions) -> Result<OptimizeReport> {
+        self.change(move |backend, resources| optimize(backend, resources, &options)).await
+    }
+
+    /// Replays a workload on a sample, and says which statistics and which order of rows would serve it best.
+    pub async fn advise(&self, options: AdviseOptions) -> Result<Advice> {
+        self.read(move |backend, resources| advise(backend, resources, &options)).await
+    }
+
+    /// Does what the advice says where the gain outweighs the rewrite, within what users have set.
+    pub async fn maintain(&mut self, options: MaintainOptions) -> Result<MaintainReport> {
+        self.change(move |backend, resources| maintain(backend, resources, &options)).await
+    }
+
+    /// The files' sizes, and their ranges on two columns, from metadata alone.
+    pub async fn outline(&self, options: OutlineOptions) -> Result<Outline> {
+        self.read(move |backend, resources| outline(backend, resources, &options)).await
+    }
+
+    /// Runs what a statement of [`parse_statements`](crate::sql::parse_statements) asks for.
+    pub async fn execute(&mut self, action: Action) -> Result<Report> {
+        Ok(match action {
+            Action::Alter(change) => Report::Alter(self.alter(change).await?),
+            Action::ShowProperties => Report::Properties { properties: self.info().properties.clone() },
+            Action::DescribeDetail => Report::Detail(self.detail().await?),
+            Action::DescribeHistory => Report::History { history: self.history().await? },
+            Action::Analyze(options) => Report::Analyze(self.analyze(options).await?),
+            Action::Optimize(options) => Report::Optimize(self.optimize(options).await?),
+        })
+    }
+
+    fn effective_settings(&self) -> Settings {
+        let is_current = !self.is_pinned && self.backend.check(Operation::SetProperties).is_ok();
+        Settings { records_use: self.settings.records_use && is_current, ..self.settings.clone() }
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        operation: impl FnOnce(&DynBackend, &Resources) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let backend = self.backend.clone();
+        Resources::run(&self.effective_settings(), self.info(), move |resources| operation(&*backend, resources)).await
+    }
+
+    async fn change<T: Send + 'static>(
+        &mut self,
+        operation: impl FnOnce(&DynBackend, &Resources) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.info().id.is_some() {
+            self.refresh().await?;
+        }
+        let report = self.read(operation).await?;
+        // The change is committed. Reporting a failure now would invite a second append.
+        drop(self.refresh().await);
+        Ok(report)
+    }
+}

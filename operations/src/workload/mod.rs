@@ -1,0 +1,197 @@
+//! The queries that a table serves: from SQL text, or from the record that its reads keep.
+
+mod binder;
+mod condition;
+mod export;
+mod pushdown;
+pub(crate) mod record;
+mod scope;
+mod spelling;
+mod statements;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use serde::Serialize;
+use skipping_core::backend::TableInfo;
+use skipping_core::error::{Error, Result};
+use skipping_core::predicate::{ColumnUse, Filter};
+use skipping_core::schema::ColumnId;
+use skipping_core::sql::{on_large_stack, without_mark};
+use table_io::input::read_text;
+
+use binder::Binder;
+use pushdown::Read;
+
+const MAX_BYTES: usize = 64 << 20;
+
+/// Past this many reads of one table, a random choice of them stands for all.
+const MAX_READS: usize = 4096;
+
+/// SQL queries or bare predicates, reduced to the tables that they read and the filters that reach each.
+///
+/// ```
+/// use operations::api::{AdviseOptions, Workload};
+///
+/// let workload = Workload::parse("SELECT * FROM events e WHERE e.userId = 7; eventType = 'click'")?;
+/// let options = AdviseOptions { workload: Some(workload), ..AdviseOptions::default() };
+/// # Ok::<(), operations::api::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Workload(Arc<Vec<Statement>>);
+
+/// `None` stands for a statement that does not parse.
+#[derive(Debug)]
+struct Statement {
+    line: u64,
+    reads: Option<Vec<Read>>,
+}
+
+/// How much of a workload concerns a table.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct WorkloadSummary {
+    /// The statements and predicates, or the recorded reads.
+    pub statements: u64,
+    /// Those that do not parse.
+    pub unparsed: u64,
+    /// The lines on which the first few of those begin.
+    pub unparsed_lines: Vec<u64>,
+    /// Those that do not read this table.
+    pub other_tables: u64,
+    /// The reads of this table under a filter that could skip files. A statement may make several.
+    pub filtered_reads: u64,
+    /// The reads of this table without one.
+    pub unfiltered_reads: u64,
+}
+
+/// One filtered read of a table.
+#[derive(Debug)]
+pub(crate) struct Query {
+    /// The conditions whose constants are known.
+    pub(crate) filter: Option<Filter>,
+    /// The conditions whose constants are not: parameters, and all that the record holds.
+    pub(crate) blanks: Vec<ColumnUse>,
+    /// The share of the table's rows that pass the blanks, if that is known.
+    pub(crate) selectivity: Option<f64>,
+    /// How often it runs.
+    pub(crate) weight: f64,
+}
+
+impl Query {
+    pub(crate) fn columns(&self) -> BTreeSet<ColumnId> {
+        let known = self.filter.iter().flat_map(Filter::columns).copied();
+        known.chain(self.blanks.iter().map(|blank| blank.column)).collect()
+    }
+}
+
+impl Workload {
+    /// SQL text, or an exported query history if the file's name says so.
+    pub fn read(file: &Path) -> Result<Self> {
+        let parse = match file.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("csv" | "tsv") => Self::parse_csv,
+            Some("json" | "jsonl" | "ndjson") => Self::parse_json,
+            _ => Self::parse,
+        };
+        parse(&read_text(file)?).map_err(|error| error.context(format!("cannot read {}", file.display())))
+    }
+
+    /// Reads statements that end with `;` or with their line, in the dialect of any common engine.
+    /// One that does not parse is counted, and is no error.
+    pub fn parse(text: &str) -> Result<Self> {
+        let text = accepted(text)?;
+        on_large_stack(|| Ok(Self(Arc::new(statements::parse(text)))))
+    }
+
+    /// Reads a query history that was exported as CSV with a header. The queries are in the column
+    /// `statement_text`, `query_text`, `querytxt`, `query`, `statement` or `sql`.
+    pub fn parse_csv(text: &str) -> Result<Self> {
+        Self::of_rows(&export::from_csv(accepted(text)?)?)
+    }
+
+    /// The same for JSON: an array of objects, or an object on each line.
+    pub fn parse_json(text: &str) -> Result<Self> {
+        Self::of_rows(&export::from_json(accepted(text)?)?)
+    }
+
+    fn of_rows(rows: &[(String, u64)]) -> Result<Self> {
+        let statements = rows.iter().flat_map(|&(ref text, line)| {
+            statements::parse(text).into_iter().map(move |statement| Statement { line, ..statement })
+        });
+        on_large_stack(|| Ok(Self(Arc::new(statements.collect()))))
+    }
+
+    /// The filtered reads of a table, which the queries call `name` or else by its own name.
+    pub(crate) fn queries(&self, table: &TableInfo, name: Option<&str>) -> (Vec<Query>, WorkloadSummary) {
+        let (is_ours, mut binder) = (self.recognizer(table, name), Binder::new(&table.schema));
+        let (mut summary, mut reads) = (WorkloadSummary::default(), Vec::new());
+        for Statement { line, reads: own } in self.0.iter() {
+            summary.statements += 1;
+            let before = reads.len();
+            reads.extend(own.iter().flatten().filter(|read| match &read.table {
+                Some(name) => is_ours(name),
+                None => binder.knows_a_column(&read.condition),
+            }));
+            if own.is_none() {
+                summary.unparsed += 1;
+                summary.unparsed_lines.extend((summary.unparsed <= 10).then_some(line));
+            } else if reads.len() == before {
+                summary.other_tables += 1;
+            }
+        }
+        let mut counts = BTreeMap::new();
+        for (read, weight) in chosen(&reads) {
+            *counts.entry(binder.restrict(&read.condition)).or_insert(0.0) += weight;
+        }
+        let query = |((known, blanks), weight): ((Option<String>, Vec<ColumnUse>), f64)| {
+            let filter = known.and_then(|text| Filter::parse(&text, &table.schema).ok());
+            let query = Query { filter, blanks, selectivity: None, weight };
+            (!query.columns().is_empty()).then_some(query)
+        };
+        let queries: Vec<Query> = counts.into_iter().filter_map(query).collect();
+        summary.filtered_reads = queries.iter().map(|query| query.weight).sum::<f64>().round() as u64;
+        summary.unfiltered_reads = reads.len() as u64 - summary.filtered_reads;
+        (queries, summary)
+    }
+
+    /// A folder's parent need not be the database that queries know the table by. So the part before the
+    /// table's own name must agree only where it is certain, or where some query does use it.
+    fn recognizer(&self, table: &TableInfo, name: Option<&str>) -> impl Fn(&[String]) -> bool {
+        let is_folder = name.is_none() && table.sql_name.starts_with('\'');
+        let own = pushdown::name_parts(name.unwrap_or(if is_folder { &table.location } else { &table.sql_name }));
+        let shared = move |name: &[String]| {
+            let alike = name.iter().rev().zip(own.iter().rev()).take(2).take_while(|(a, b)| a == b).count();
+            (alike, name.len().min(own.len()).min(2))
+        };
+        let mut names =
+            self.0.iter().flat_map(|statement| statement.reads.iter().flatten()).flat_map(|read| &read.table);
+        let is_strict = !is_folder || names.any(|name| shared(name).0 == 2);
+        move |name| matches!(shared(name), (alike @ 1.., most) if alike == most || !is_strict)
+    }
+}
+
+/// Reads that stand for all, each with how many. Those of each set of columns get their share, and at least one
+/// place, so that a column that is seldom filtered still gets statistics.
+fn chosen<'a>(reads: &[&'a Read]) -> Vec<(&'a Read, f64)> {
+    let (mut by_columns, mut random) = (BTreeMap::<_, Vec<&Read>>::new(), StdRng::seed_from_u64(0));
+    for read in reads {
+        let columns: BTreeSet<_> = read.condition.tests().into_iter().flat_map(|test| &test.columns).collect();
+        by_columns.entry(columns).or_default().push(read);
+    }
+    let own = |alike: Vec<&'a Read>| {
+        let count = (alike.len() * MAX_READS).div_ceil(reads.len()).min(alike.len());
+        alike.sample(&mut random, count).map(|&read| (read, alike.len() as f64 / count as f64)).collect::<Vec<_>>()
+    };
+    by_columns.into_values().flat_map(own).collect()
+}
+
+fn accepted(text: &str) -> Result<&str> {
+    let too_long = || format!("the workload is longer than {} MiB; give a sample of its queries", MAX_BYTES >> 20);
+    (text.len() <= MAX_BYTES).then(|| without_mark(text)).ok_or_else(|| Error::invalid(too_long()))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,118 @@
+//! The record of a table's own reads: columns, kinds of operator and selectivity, never a constant.
+//!
+//! Each read overwrites one of a fixed number of small files, chosen at random. The record is so bounded
+//! and forgets old reads at a steady rate, and readers need no lock, listing or compaction. Delta's VACUUM
+//! and Iceberg's `remove_orphan_files` pass over a folder whose name starts with `_`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStoreExt;
+use serde::{Deserialize, Serialize};
+use skipping_core::error::Result;
+use skipping_core::predicate::{ColumnUse, Filter, Operator};
+use table_io::resources::Resources;
+use table_io::source::DynBackend;
+
+use super::{Query, WorkloadSummary};
+
+const FOLDER: &str = "_lakeskip/workload";
+const SLOTS: u32 = 1024;
+const VERSION: u32 = 1;
+const MAX_CONDITIONS: usize = 32;
+const CONCURRENT_READS: usize = 32;
+
+/// A read waits this long for its entry to be stored, so that a program that exits at once still leaves one.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// An entry counts half as much as one that is this much newer.
+const HALF_LIFE_SECONDS: f64 = 14.0 * 86_400.0;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    version: u32,
+    table: Option<String>,
+    /// Seconds since 1970.
+    time: i64,
+    conditions: Vec<Condition>,
+    selectivity: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Condition {
+    /// A name that outlasts a renaming.
+    column: String,
+    #[serde(flatten)]
+    operator: Operator,
+}
+
+/// Records a read, if the table asks for that. It cannot fail.
+pub(crate) fn note(backend: &DynBackend, resources: &Resources, filter: &Filter, selectivity: Option<f64>) {
+    let table = backend.info();
+    if !resources.records_use || !table.is_predictive() {
+        return;
+    }
+    let condition = |ColumnUse { column, operator }| Condition { column: table.schema[column].stable_name(), operator };
+    let entry = Entry {
+        version: VERSION,
+        table: table.id.clone(),
+        time: chrono::Utc::now().timestamp(),
+        conditions: filter.uses().into_iter().take(MAX_CONDITIONS).map(condition).collect(),
+        // An exact share could be traced back to the constant that gave it.
+        selectivity: selectivity.and_then(|share| format!("{share:.1e}").parse().ok()),
+    };
+    if entry.conditions.is_empty() {
+        return;
+    }
+    let storage = backend.storage();
+    let location = storage.child(&format!("{FOLDER}/{:04}.json", rand::random_range(0..SLOTS)));
+    let Ok(path) = storage.path(&location) else { return };
+    let Ok(json) = serde_json::to_vec(&entry) else { return };
+    let store = storage.store().clone();
+    let (stored, wait) = std::sync::mpsc::channel();
+    resources.io.spawn(async move { stored.send(store.put(&path, json.into()).await.is_ok()) });
+    let _ = wait.recv_timeout(PATIENCE);
+}
+
+/// The recorded reads, with like ones as one query.
+pub(crate) fn queries(backend: &DynBackend, resources: &Resources) -> Result<(Vec<Query>, WorkloadSummary)> {
+    let table = backend.info();
+    let storage = backend.storage();
+    let folder = storage.child(FOLDER);
+    let names = resources.io.wait(storage.list(&folder))?;
+    let reads = names.iter().map(|name| async { storage.read_if_present(&[&folder, "/", name].concat()).await });
+    let contents: Vec<_> = resources.io.wait(futures::stream::iter(reads).buffered(CONCURRENT_READS).try_collect())?;
+    let parsed = contents.iter().flatten().filter_map(|json| serde_json::from_slice::<Entry>(json).ok());
+    let (entries, foreign): (Vec<_>, Vec<_>) =
+        parsed.filter(|entry| entry.version == VERSION).partition(|entry| entry.table == table.id);
+
+    // Ages count from the newest entry, so that the same record always gives the same advice.
+    let newest = entries.iter().map(|entry| entry.time).max().unwrap_or(0);
+    let columns: BTreeMap<_, _> = table.schema.leaves().map(|(id, column)| (column.stable_name(), id)).collect();
+    let (mut weights, mut filtered_reads) = (BTreeMap::new(), 0);
+    for entry in &entries {
+        let blank = |own: &Condition| Some(ColumnUse { column: *columns.get(&own.column)?, operator: own.operator });
+        let blanks: Vec<ColumnUse> = entry.conditions.iter().filter_map(blank).collect();
+        if !blanks.is_empty() {
+            filtered_reads += 1;
+            *weights.entry((blanks, entry.selectivity.map(f64::to_bits))).or_insert(0.0) +=
+                0.5f64.powf(newest.abs_diff(entry.time) as f64 / HALF_LIFE_SECONDS);
+        }
+    }
+    let query = |((blanks, selectivity), weight): ((_, Option<u64>), _)| Query {
+        filter: None,
+        blanks,
+        selectivity: selectivity.map(f64::from_bits),
+        weight,
+    };
+    let summary = WorkloadSummary {
+        statements: names.len() as u64,
+        unparsed: (names.len() - entries.len() - foreign.len()) as u64,
+        unparsed_lines: Vec::new(),
+        other_tables: foreign.len() as u64,
+        filtered_reads,
+        unfiltered_reads: entries.len() as u64 - filtered_reads,
+    };
+    Ok((weights.into_iter().map(query).filter(|query| query.weight > 0.0).collect(), summary))
+}

@@ -279,6 +279,9 @@ pub(crate) struct Common {
     /// Print no progress or notes
     #[arg(long, short, global = true)]
     pub(crate) quiet: bool,
+    /// Log each operation and commit with its time to stderr; twice, also each request
+    #[arg(long, short, global = true, action = clap::ArgAction::Count)]
+    pub(crate) verbose: u8,
     /// The threads that work on rows [default: one for each core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -323,14 +326,11 @@ impl Common {
     }
 
     fn settings(&self, progress: Option<Arc<dyn Progress>>) -> Settings {
-        let defaults = Settings::default();
-        Settings {
-            threads: self.threads.unwrap_or(defaults.threads),
-            memory_limit: self.memory_limit.unwrap_or(defaults.memory_limit),
-            spill_dir: self.spill_dir.clone().unwrap_or(defaults.spill_dir),
-            progress,
-            ..defaults
-        }
+        let mut settings = Settings::default().with_progress(progress);
+        settings.threads = self.threads.unwrap_or(settings.threads);
+        settings.memory_limit = self.memory_limit.unwrap_or(settings.memory_limit);
+        settings.spill_dir = self.spill_dir.clone().unwrap_or(settings.spill_dir);
+        settings
     }
 }
 

@@ -45,7 +45,7 @@ pub(crate) async fn run(command: Command, tables: &Tables, screen: &Screen) -> R
         }
         Command::Stats(table) => screen.result(&read(table).await?.stats().await?, reports::stats)?,
         Command::Analyze { table, missing_only } => {
-            execute(&table, Action::Analyze(AnalyzeOptions { missing_only })).await?
+            execute(&table, Action::Analyze(AnalyzeOptions::default().with_missing_only(missing_only))).await?
         }
         Command::Verify(table) => {
             let report = read(table).await?.verify().await?;
@@ -58,7 +58,10 @@ pub(crate) async fn run(command: Command, tables: &Tables, screen: &Screen) -> R
             screen.result(&read(table).await?.advise(options).await?, advice::advice)?
         }
         Command::Maintain { tables: arguments, workload, dry_run, max_bytes } => {
-            let options = MaintainOptions { advise: advise_options(workload, None)?, dry_run, max_bytes };
+            let options = MaintainOptions::default()
+                .with_advise(advise_options(workload, None)?)
+                .with_dry_run(dry_run)
+                .with_max_bytes(max_bytes);
             return upkeep::run(&arguments, options, tables, screen).await;
         }
         Command::Report(args) => report(args, tables, screen).await?,
@@ -99,12 +102,11 @@ fn names(flag: &str, lists: &[String]) -> Result<Vec<String>> {
 }
 
 async fn write(args: WriteArgs, tables: &Tables, screen: &Screen) -> Result<()> {
-    let options = WriteOptions {
-        partition_by: names("--partition-by", &args.partition_by)?,
-        properties: args.property.into_iter().collect(),
-        target_file_size: args.size.target_file_size,
-        max_rows_per_file: args.size.max_rows_per_file,
-    };
+    let options = WriteOptions::default()
+        .with_partition_by(names("--partition-by", &args.partition_by)?)
+        .with_properties(args.property.into_iter().collect())
+        .with_target_file_size(args.size.target_file_size)
+        .with_max_rows_per_file(args.size.max_rows_per_file);
     let source = tables.source(&args.table, args.format).await?;
     screen.result(
         &Table::write(&*source, read_input_with(&args.files, &tables.settings)?, options, tables.settings.clone())
@@ -124,12 +126,11 @@ async fn sql(text: &str, tables: &Tables, screen: &Screen) -> Result<()> {
 
 async fn scan(args: ScanArgs, tables: &Tables, screen: &Screen) -> Result<()> {
     let output = args.output.map(|path| FileKind::of(&path).map(|kind| (path, kind))).transpose()?;
-    let options = ScanOptions {
-        filter: predicate(args.filter)?,
-        columns: names("--columns", &args.columns)?,
-        limit: args.limit,
-        no_skipping: args.no_skipping,
-    };
+    let mut options = ScanOptions::default()
+        .with_columns(names("--columns", &args.columns)?)
+        .with_limit(args.limit)
+        .with_no_skipping(args.no_skipping);
+    options.filter = predicate(args.filter)?.map(Predicate::from);
     let table = tables.open(&args.table.table, args.table.at_version).await?;
     let bytes_read = || table.storage().data_bytes_read();
     if args.count {
@@ -158,22 +159,24 @@ async fn scan(args: ScanArgs, tables: &Tables, screen: &Screen) -> Result<()> {
 }
 
 fn optimize_options(args: OptimizeArgs) -> Result<OptimizeOptions> {
-    Ok(OptimizeOptions {
-        filter: predicate(args.filter)?,
-        zorder_by: names("--zorder-by", &args.zorder_by)?,
-        full: args.full,
-        dry_run: args.dry_run,
-        target_file_size: args.size.target_file_size,
-        max_rows_per_file: args.size.max_rows_per_file,
-        max_bytes: args.max_bytes,
-        ..OptimizeOptions::default()
-    })
+    let mut options = OptimizeOptions::default()
+        .with_zorder_by(names("--zorder-by", &args.zorder_by)?)
+        .with_full(args.full)
+        .with_dry_run(args.dry_run)
+        .with_target_file_size(args.size.target_file_size)
+        .with_max_rows_per_file(args.size.max_rows_per_file)
+        .with_max_bytes(args.max_bytes);
+    options.filter = predicate(args.filter)?.map(Predicate::from);
+    Ok(options)
 }
 
 fn advise_options(args: WorkloadArgs, given_name: Option<String>) -> Result<AdviseOptions> {
     let WorkloadArgs { workload, table_name, target_file_size } = args;
     let workload = workload.as_deref().map(Workload::read).transpose()?;
-    Ok(AdviseOptions { workload, table_name: table_name.or(given_name), target_file_size })
+    Ok(AdviseOptions::default()
+        .with_workload(workload)
+        .with_table_name(table_name.or(given_name))
+        .with_target_file_size(target_file_size))
 }
 
 async fn report(args: ReportArgs, tables: &Tables, screen: &Screen) -> Result<()> {

@@ -40,11 +40,9 @@ pub(crate) async fn run(dir: Option<PathBuf>, format: Format, tables: &Tables, s
     }
     let source = tables.source(&folder.to_string_lossy(), Some(format)).await?;
     let size_key = if format == Format::Delta { "delta.targetFileSize" } else { "write.target-file-size-bytes" };
-    let options = WriteOptions {
-        partition_by: vec!["date".into()],
-        properties: [(size_key.into(), FILE_SIZE.into())].into(),
-        ..WriteOptions::default()
-    };
+    let options = WriteOptions::default()
+        .with_partition_by(["date"])
+        .with_properties([(size_key.into(), FILE_SIZE.into())].into());
     let events = events()?;
     let (mut table, written) = Table::write(
         &*source,

@@ -7,6 +7,7 @@ mod args;
 mod commands;
 mod demo;
 mod formatter;
+mod log;
 mod page;
 mod panics;
 mod progress;
@@ -30,6 +31,7 @@ const WRONG_USAGE: u8 = 2;
 /// and panic messages.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let Cli { command, common } = Cli::parse_from(arguments);
+    log::start(common.verbose);
     let screen = Screen::new(&common);
     panics::keep_messages();
     let run = async {

@@ -21,7 +21,9 @@ pub(crate) struct Screen {
 
 impl Screen {
     pub(crate) fn new(common: &Common) -> Self {
-        let bar = (!common.quiet && std::io::stderr().is_terminal()).then(Arc::default);
+        // A bar would be torn by the lines of the log.
+        let shows_bar = !common.quiet && common.verbose == 0 && std::io::stderr().is_terminal();
+        let bar = shows_bar.then(Arc::default);
         Self { json: common.json, quiet: common.quiet, bar, reader_has_left: AtomicBool::new(false) }
     }
 

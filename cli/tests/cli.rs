@@ -313,3 +313,20 @@ fn links_in_a_warehouse_neither_stop_upkeep_nor_repeat_it() {
     let report = folder.json(&["maintain", "warehouse"]);
     assert_eq!((report["tables"].as_array().unwrap().len(), &report["failed"]), (1, &json!(0)));
 }
+
+#[test]
+fn verbose_logs_operations_commits_and_then_requests() {
+    for format in ["delta", "iceberg"] {
+        let folder = Folder::with_table(format);
+        let once = folder.run(&["optimize", "t", "--json", "-v"]);
+        assert_eq!(serde_json::from_str::<Json>(&once.out).unwrap()["files_removed"], 4);
+        let commit = once.err.lines().find(|line| line.contains("commit{")).unwrap();
+        assert!(commit.contains("optimize{table=") && commit.contains("outcome=\"committed\""), "{commit}");
+        assert!(!once.err.contains("get{"));
+
+        let twice = folder.run(&["scan", "t", "-vv"]);
+        let is_data_read = |line: &str| line.contains("scan{") && line.contains("get{") && line.contains(".parquet");
+        assert!(twice.err.lines().any(is_data_read), "{}", twice.err);
+        assert_eq!(twice.out, folder.run(&["scan", "t"]).out);
+    }
+}

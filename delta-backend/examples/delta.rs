@@ -12,16 +12,13 @@ async fn main() -> Result<()> {
         |step: i64| Arc::new(Int64Array::from_iter_values((0..40_000).map(|row| row * step % 1009))) as ArrayRef;
     let batch = RecordBatch::try_from_iter([("userId", column(31)), ("itemId", column(577)), ("price", column(7))])?;
     let rows = RecordBatchIterator::new([Ok(batch.clone())], batch.schema());
-    delta_backend::write(&folder, rows, WriteOptions { max_rows_per_file: Some(2500), ..WriteOptions::default() })
-        .await?;
+    delta_backend::write(&folder, rows, WriteOptions::default().with_max_rows_per_file(2500)).await?;
 
     let mut table = delta_backend::open(&folder).await?;
     table.alter(PropertyChange::set([("delta.dataSkippingStatsColumns", "userId, itemId")])).await?;
     table.analyze(AnalyzeOptions::default()).await?;
     let before = table.files(Some("userId = 42")).await?;
-    table
-        .optimize(OptimizeOptions { max_rows_per_file: Some(2500), ..OptimizeOptions::zorder_by(["userId", "itemId"]) })
-        .await?;
+    table.optimize(OptimizeOptions::zorder_by(["userId", "itemId"]).with_max_rows_per_file(2500)).await?;
     let after = table.files(Some("userId = 42")).await?;
 
     let rows = table.count(ScanOptions::matching("userId = 42")).await?;

@@ -1,5 +1,6 @@
 //! Delta's schema to and from core's.
 
+use delta_kernel::expressions::ColumnName;
 use delta_kernel::schema::{ArrayType, DataType, MapType, MetadataValue, PrimitiveType, StructField, StructType};
 use skipping_core::error::{Error, Result};
 use skipping_core::schema::{Field, Type};
@@ -149,23 +150,14 @@ pub(crate) fn all_fields(schema: &StructType) -> Vec<&StructField> {
     schema.fields().flat_map(|field| [field].into_iter().chain(inside(&field.data_type))).collect()
 }
 
-/// The field at a path of names.
-fn field_at<'a>(schema: &'a StructType, path: &[String]) -> Option<&'a StructField> {
-    let (name, rest) = path.split_first()?;
-    match (schema.field(name)?, rest) {
-        (field, []) => Some(field),
-        (StructField { data_type: DataType::Struct(members), .. }, _) => field_at(members, rest),
-        _ => None,
-    }
-}
-
 /// Whether the field at a path has been widened from float.
 pub(crate) fn was_float(schema: &StructType, path: &[String]) -> bool {
-    let changes = field_at(schema, path).and_then(|field| field.metadata.get("delta.typeChanges"));
+    let changes =
+        schema.field_at(&ColumnName::new(path)).ok().and_then(|field| field.metadata.get("delta.typeChanges"));
     changes.is_some_and(|changes| changes.to_string().contains("float"))
 }
 
 /// Whether the field at a path has a user-defined type, or is inside one.
 pub(crate) fn is_user_defined(schema: &StructType, path: &[String]) -> bool {
-    field_at(schema, path).is_some_and(|field| field.metadata.contains_key(user_types::MARK))
+    schema.field_at(&ColumnName::new(path)).is_ok_and(|field| field.metadata.contains_key(user_types::MARK))
 }

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use iceberg::spec::TableProperties;
 use skipping_core::backend::{Codec, ColumnSettings, ParquetSettings, TableInfo};
 use skipping_core::error::{Error, Result};
 use skipping_core::properties::{Properties, read, read_positive};
@@ -30,18 +31,6 @@ const STATISTICS: &str = "write.parquet.stats-enabled.column.";
 
 /// The keys, and the starts of keys, whose values are flags.
 const FLAGS: [&str; 6] = [DELETE_AFTER_COMMIT, OBJECT_STORAGE, PARTITIONED_PATHS, BLOOM_FILTER, DICTIONARY, STATISTICS];
-
-/// Names that Iceberg's metadata takes for itself.
-const RESERVED_PROPERTIES: &[&str] = &[
-    "uuid",
-    "snapshot-count",
-    "current-snapshot-id",
-    "current-snapshot-summary",
-    "current-snapshot-timestamp-ms",
-    "current-schema",
-    "default-partition-spec",
-    "default-sort-order",
-];
 
 /// To Java, `true` in any letter case is true, and every other text is false.
 pub(crate) fn flag(properties: &Properties, key: &str) -> Option<bool> {
@@ -155,10 +144,10 @@ pub(crate) fn checked_change(table: &TableInfo, wanted: Properties) -> Result<Pr
         return Err(Error::invalid(format!("'delta.targetFileSize' is Delta's; use '{}'", FORMAT.target_size_key)));
     }
     for (key, value) in &changed {
-        if RESERVED_PROPERTIES.contains(&key.as_str())
-            || key.starts_with("encryption.")
-            || key == FORMAT_VERSION && !is_new
-        {
+        // A new table is given its format version as a property.
+        let is_reserved =
+            TableProperties::RESERVED_PROPERTIES.contains(&key.as_str()) && !(is_new && key == FORMAT_VERSION);
+        if is_reserved || key.starts_with("encryption.") {
             return Err(Error::invalid(format!("'{key}' is reserved by Iceberg; change it with Spark")));
         }
         // Java would take `yes` for false, and PyIceberg for true.

@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use iceberg::metadata_columns::{
+    RESERVED_COL_NAME_LAST_UPDATED_SEQUENCE_NUMBER, RESERVED_COL_NAME_ROW_ID,
+    RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER, RESERVED_FIELD_ID_ROW_ID,
+};
 use skipping_core::backend::TableInfo;
 use skipping_core::error::{Error, ErrorKind, Result};
 use skipping_core::properties::Properties;
@@ -72,8 +76,15 @@ impl TableState {
             features: vec![format!("format version {}", metadata.format_version)],
             clustering: Vec::new(),
             sorted_by: sorted_by.iter().filter_map(|&id| schema.with_field_id(id)).collect(),
-            lineage: (metadata.format_version >= 3)
-                .then(|| [hidden("_row_id", i32::MAX - 107), hidden("_last_updated_sequence_number", i32::MAX - 108)]),
+            lineage: (metadata.format_version >= 3).then(|| {
+                [
+                    hidden(RESERVED_COL_NAME_ROW_ID, RESERVED_FIELD_ID_ROW_ID),
+                    hidden(
+                        RESERVED_COL_NAME_LAST_UPDATED_SEQUENCE_NUMBER,
+                        RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER,
+                    ),
+                ]
+            }),
             sort_order: sort_order::parse(metadata, &schema),
             placement: Arc::new(locations.clone()),
             // `check` refuses to write with settings that cannot be read.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH;
 use iceberg::spec::{ManifestContentType, ManifestFile};
 use skipping_core::backend::{DataFile, FileRequest, Lineage, Listing};
 use skipping_core::error::{Error, Result};
@@ -12,7 +13,7 @@ use table_io::storage::Storage;
 use tokio::sync::OnceCell;
 
 use crate::catalog::{Catalog, MetadataFile, Version};
-use crate::deletes::{DeleteIndex, PATH_FIELD_ID};
+use crate::deletes::DeleteIndex;
 use crate::manifest::{Entry, read_list, read_manifest};
 use crate::metadata::Metadata;
 use crate::state::{TableState, encrypted};
@@ -109,7 +110,11 @@ impl IcebergTable {
         let read = || async {
             let manifests = stream::iter(self.live_manifests(ManifestContentType::Deletes).await?);
             let entries = manifests.map(|manifest| {
-                self.clone().with_entries(manifest, |id| id == PATH_FIELD_ID, |_, _, entries| Ok(entries))
+                self.clone().with_entries(
+                    manifest,
+                    |id| id == RESERVED_FIELD_ID_DELETE_FILE_PATH,
+                    |_, _, entries| Ok(entries),
+                )
             });
             DeleteIndex::new(self, entries.buffered(READ_AHEAD).try_concat().await?)
         };

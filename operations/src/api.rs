@@ -1,11 +1,15 @@
 //! The public API: the one list of names that both backends re-export.
 
+pub use crate::scan::{ScanPart, ScanPlan};
 pub use arrow;
+pub use chrono;
 pub use object_store;
 pub use parquet;
 pub use skipping_core::backend::{DataFile, Deletes, HistoryEntry, Partition, TableInfo};
+pub use skipping_core::backend::{EqualityDelete, EqualityDeletes, EqualitySeries, Lineage};
 pub use skipping_core::error::{Error, ErrorKind, Result};
 pub use skipping_core::predicate::{Filter, Verdict};
+pub use skipping_core::predicate::{Operand, Predicate, col, lit};
 pub use skipping_core::properties::{Properties, parse_size};
 pub use skipping_core::property_change::PropertyChange;
 pub use skipping_core::schema::{Column, ColumnId, Field, Schema, Type};

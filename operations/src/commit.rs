@@ -12,6 +12,7 @@ use skipping_core::property_change::require_readable;
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 use table_io::write::Output;
+use tracing::field::Empty;
 
 use crate::listing::each_file;
 
@@ -46,18 +47,24 @@ pub(crate) fn commit(
     mut change_for: impl FnMut(&DynBackend) -> Result<Option<Change>>,
 ) -> Result<Option<Committed>> {
     for attempt in 0..MAX_ATTEMPTS {
+        let span = tracing::info_span!("commit", attempt = attempt + 1, outcome = Empty, version = Empty).entered();
         resources.stop.check()?;
         let newest = resources.io.wait(planned_on.refresh())?;
         planned_on.info().require_same_table(newest.info())?;
         require_supported(&*newest, operation)?;
         let Some(change) = change_for(&*newest)? else { return Ok(None) };
         match resources.io.wait(newest.commit(&change))? {
-            CommitOutcome::Committed(version) => return Ok(Some(Committed { change, version })),
+            CommitOutcome::Committed(version) => {
+                span.record("outcome", "committed").record("version", version);
+                return Ok(Some(Committed { change, version }));
+            }
             CommitOutcome::LostRace => {
+                span.record("outcome", "another writer was first");
                 let pause = (Duration::from_millis(5) * 2u32.pow(attempt.min(10))).min(MAX_PAUSE);
                 std::thread::sleep(pause.mul_f64(rand::random()));
             }
             CommitOutcome::Unknown(cause) => {
+                span.record("outcome", "unknown");
                 return Err(Error::new(
                     ErrorKind::CommitUnknown,
                     format!(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use skipping_core::backend::{DataFile, FileFacts, FileRequest, TableInfo};
 use skipping_core::error::Result;
-use skipping_core::predicate::{Filter, Verdict};
+use skipping_core::predicate::{Filter, Predicate, Verdict};
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
@@ -25,8 +25,8 @@ pub(crate) fn each_file(
     Ok(skipped)
 }
 
-pub(crate) fn bind(table: &TableInfo, predicate: Option<&str>) -> Result<Option<Arc<Filter>>> {
-    predicate.map(|text| Ok(Arc::new(Filter::parse(text, &table.schema)?))).transpose()
+pub(crate) fn bind(table: &TableInfo, predicate: Option<&Predicate>) -> Result<Option<Arc<Filter>>> {
+    predicate.map(|predicate| predicate.bind(&table.schema).map(Arc::new)).transpose()
 }
 
 /// A listing with just the statistics that a filter can use.

@@ -6,11 +6,13 @@ use arrow::array::RecordBatchReader;
 use serde::Serialize;
 use skipping_core::backend::{HistoryEntry, Operation, TableInfo};
 use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::predicate::Predicate;
 use skipping_core::properties::Properties;
 use skipping_core::property_change::PropertyChange;
 use table_io::resources::{Resources, Settings};
 use table_io::source::{DynBackend, TableSource};
 use table_io::storage::Storage;
+use tracing::instrument;
 
 use crate::advise::{Advice, AdviseOptions, advise};
 use crate::alter::{AlterReport, alter};
@@ -21,7 +23,7 @@ use crate::inspect::{
 };
 use crate::maintain::{MaintainOptions, MaintainReport, maintain};
 use crate::optimize::{OptimizeOptions, OptimizeReport, optimize};
-use crate::scan::{Scan, ScanOptions, count};
+use crate::scan::{Scan, ScanOptions, ScanPlan, count};
 use crate::statement::Action;
 use crate::write::{WriteOptions, WriteReport, append, draft};
 
@@ -41,6 +43,7 @@ pub struct Table {
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Report {
     Alter(AlterReport),
     Properties { properties: Properties },
@@ -52,6 +55,7 @@ pub enum Report {
 
 impl Table {
     /// Opens a table at a Delta version or Iceberg snapshot id, or at its newest.
+    #[instrument(skip_all, fields(table = source.describe()))]
     pub async fn open(source: &dyn TableSource, version: Option<i64>) -> Result<Self> {
         let missing = || {
             Error::new(
@@ -67,6 +71,7 @@ impl Table {
     }
 
     /// Appends rows to a table, and creates it in the same commit if it does not exist.
+    #[instrument(skip_all, fields(table = source.describe()))]
     pub async fn write(
         source: &dyn TableSource,
         rows: impl RecordBatchReader + Send + 'static,
@@ -98,54 +103,77 @@ impl Table {
     }
 
     /// Moves the handle to the table's newest version.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn refresh(&mut self) -> Result<()> {
         (self.backend, self.is_pinned) = (self.backend.refresh().await?, false);
         Ok(())
     }
 
-    /// The files that may hold rows matching a predicate; all files without one.
+    /// The files that may hold rows matching SQL such as `userId = 42`; all files without any.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn files(&self, predicate: Option<&str>) -> Result<FilesReport> {
-        let predicate = predicate.map(str::to_owned);
-        self.read(move |backend, resources| files(backend, resources, predicate.as_deref())).await
+        let predicate = predicate.map(Predicate::from);
+        self.read(move |backend, resources| files(backend, resources, predicate.as_ref())).await
+    }
+
+    /// The files that may hold rows matching a predicate.
+    #[instrument(skip_all, fields(table = self.info().location))]
+    pub async fn files_matching(&self, predicate: impl Into<Predicate>) -> Result<FilesReport> {
+        let predicate = predicate.into();
+        self.read(move |backend, resources| files(backend, resources, Some(&predicate))).await
     }
 
     /// The matching rows, in the order in which their files were added.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn scan(&self, options: ScanOptions) -> Result<Scan> {
-        Scan::start(self.backend.clone(), self.effective_settings(), options).await
+        Scan::of_table(self.backend.clone(), self.effective_settings(), options).await
+    }
+
+    /// The files that [`Self::scan`] would read, in a plan that can be split into parts and read in parallel.
+    #[instrument(skip_all, fields(table = self.info().location))]
+    pub async fn plan_scan(&self, options: ScanOptions) -> Result<ScanPlan> {
+        ScanPlan::new(self.backend.clone(), self.effective_settings(), options).await
     }
 
     /// The number of rows that [`Self::scan`] would give, from metadata alone wherever it tells.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn count(&self, options: ScanOptions) -> Result<u64> {
         self.read(move |backend, resources| count(backend, resources, &options)).await
     }
 
     /// What each level of pruning leaves of the table, and why each condition leaves what it does.
-    pub async fn explain(&self, predicate: &str) -> Result<Explanation> {
-        let predicate = predicate.to_owned();
+    #[instrument(skip_all, fields(table = self.info().location))]
+    pub async fn explain(&self, predicate: impl Into<Predicate>) -> Result<Explanation> {
+        let predicate = predicate.into();
         self.read(move |backend, resources| explain(backend, resources, &predicate)).await
     }
 
     /// For each column: whether it gets statistics and why, and how many files have them.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn stats(&self) -> Result<StatsReport> {
         self.read(stats).await
     }
 
     /// Reads the data, and reports every stored statistic that it contradicts.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn verify(&self) -> Result<VerifyReport> {
         self.read(verify).await
     }
 
     /// The table's format, version and size.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn detail(&self) -> Result<TableDetail> {
         self.read(detail).await
     }
 
     /// The commits that the table still records, newest first.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn history(&self) -> Result<Vec<HistoryEntry>> {
         self.backend.history().await
     }
 
     /// Appends rows, with statistics, in one commit.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn append(
         &mut self,
         rows: impl RecordBatchReader + Send + 'static,
@@ -155,31 +183,37 @@ impl Table {
     }
 
     /// Sets and removes properties. Nothing is recomputed: see [`Self::analyze`].
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn alter(&mut self, change: PropertyChange) -> Result<AlterReport> {
         self.change(move |backend, resources| alter(backend, resources, &change)).await
     }
 
     /// Recomputes the statistics of the selected columns from the data. No data is rewritten.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn analyze(&mut self, options: AnalyzeOptions) -> Result<AnalyzeReport> {
         self.change(move |backend, resources| analyze(backend, resources, &options, Unselected::Drop)).await
     }
 
     /// Compacts small files, or clusters rows by keys.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn optimize(&mut self, options: OptimizeOptions) -> Result<OptimizeReport> {
         self.change(move |backend, resources| optimize(backend, resources, &options)).await
     }
 
     /// Replays a workload on a sample, and says which statistics and which order of rows would serve it best.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn advise(&self, options: AdviseOptions) -> Result<Advice> {
         self.read(move |backend, resources| advise(backend, resources, &options)).await
     }
 
     /// Does what the advice says where the gain outweighs the rewrite, within what users have set.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn maintain(&mut self, options: MaintainOptions) -> Result<MaintainReport> {
         self.change(move |backend, resources| maintain(backend, resources, &options)).await
     }
 
     /// The files' sizes, and their ranges on two columns, from metadata alone.
+    #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn outline(&self, options: OutlineOptions) -> Result<Outline> {
         self.read(move |backend, resources| outline(backend, resources, &options)).await
     }
@@ -198,7 +232,7 @@ impl Table {
 
     fn effective_settings(&self) -> Settings {
         let is_current = !self.is_pinned && self.backend.check(Operation::SetProperties).is_ok();
-        Settings { records_use: self.settings.records_use && is_current, ..self.settings.clone() }
+        self.settings.clone().with_records_use(self.settings.records_use && is_current)
     }
 
     async fn read<T: Send + 'static>(

@@ -81,7 +81,7 @@ pub(crate) fn call<T: Send, F: Future<Output = Result<T>> + Send>(
     let ((requests, mut requested), cancellation) = (tokio::sync::mpsc::unbounded_channel(), Cancellation::default());
     let executor = mapper.as_ref().map(|&(_, slots)| Arc::new(ToCaller { requests, slots }) as _);
     let mut future =
-        std::pin::pin!(operation(Settings { cancellation: cancellation.clone(), executor, ..settings.clone() }));
+        std::pin::pin!(operation(settings.clone().with_cancellation(cancellation.clone()).with_executor(executor)));
     let raised = loop {
         let next = async {
             tokio::select! {

@@ -43,13 +43,10 @@ impl Connection {
     #[new]
     fn new(options: ConnectArguments<'_>) -> PyResult<Self> {
         let ConnectArguments { warehouse, storage_options, catalog, catalog_name, catalog_options, .. } = options;
-        let defaults = Settings::default();
-        let settings = Settings {
-            threads: options.threads.unwrap_or(defaults.threads),
-            memory_limit: bytes(options.memory_limit)?.unwrap_or(defaults.memory_limit),
-            spill_dir: options.spill_dir.unwrap_or(defaults.spill_dir),
-            ..defaults
-        };
+        let mut settings = Settings::default();
+        settings.threads = options.threads.unwrap_or(settings.threads);
+        settings.memory_limit = bytes(options.memory_limit)?.unwrap_or(settings.memory_limit);
+        settings.spill_dir = options.spill_dir.unwrap_or(settings.spill_dir);
         Ok(Self(Tables { warehouse, storage_options, catalog, catalog_name, catalog_options, settings }))
     }
 
@@ -81,7 +78,11 @@ impl Connection {
                     .ok_or_else(|| Error::invalid(format!("'{name}' is not a format; use delta or iceberg")))
             };
             let source = self.0.source(table, format.map(known).transpose()?).await?;
-            let options = WriteOptions { partition_by, properties, target_file_size, max_rows_per_file };
+            let options = WriteOptions::default()
+                .with_partition_by(partition_by)
+                .with_properties(properties)
+                .with_target_file_size(target_file_size)
+                .with_max_rows_per_file(max_rows_per_file);
             shown(&operations::api::Table::write(&*source, rows, options, settings).await?.1, reports::write)
         })
     }

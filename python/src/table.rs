@@ -5,8 +5,8 @@ use std::sync::{Mutex, PoisonError};
 
 use operations::api::sql::Action;
 use operations::api::{
-    AdviseOptions, AnalyzeOptions, Error, MaintainOptions, OptimizeOptions, Properties, PropertyChange, Result,
-    ScanOptions, Settings, Workload, parse_size,
+    AdviseOptions, AnalyzeOptions, Error, MaintainOptions, OptimizeOptions, Predicate, Properties, PropertyChange,
+    Result, ScanOptions, Settings, Workload, parse_size,
 };
 use pyo3::prelude::*;
 use report_text::{advice, reports};
@@ -57,7 +57,10 @@ impl AdviseArguments<'_> {
         let workload = py
             .detach(|| file.map(Workload::read).or(text.map(Workload::parse)).transpose())
             .map_err(|error| exception(py, &error))?;
-        Ok(AdviseOptions { workload, table_name: self.table_name, target_file_size: bytes(self.target_file_size)? })
+        Ok(AdviseOptions::default()
+            .with_workload(workload)
+            .with_table_name(self.table_name)
+            .with_target_file_size(bytes(self.target_file_size)?))
     }
 }
 
@@ -130,11 +133,12 @@ impl Table {
         limit: Option<u64>,
         no_skipping: bool,
     ) -> PyResult<Scan> {
-        Scan::new(py, self.current(), ScanOptions { filter, columns, limit, no_skipping })
+        let options = matching(filter).with_columns(columns).with_limit(limit).with_no_skipping(no_skipping);
+        Scan::new(py, self.current(), options)
     }
 
     fn count(&self, py: Python<'_>, filter: Option<String>) -> PyResult<u64> {
-        self.read(py, async |table| table.count(ScanOptions { filter, ..ScanOptions::default() }).await)
+        self.read(py, async |table| table.count(matching(filter)).await)
     }
 
     fn explain(&self, py: Python<'_>, filter: &str) -> PyResult<Shown> {
@@ -167,7 +171,7 @@ impl Table {
     }
 
     fn analyze(&self, py: Python<'_>, missing_only: bool, mapper: Option<Mapper<'_>>) -> PyResult<Shown> {
-        self.execute(py, Action::Analyze(AnalyzeOptions { missing_only }), mapper)
+        self.execute(py, Action::Analyze(AnalyzeOptions::default().with_missing_only(missing_only)), mapper)
     }
 
     /// `files` is the predicate, and whether to rewrite all that it chooses.
@@ -179,22 +183,23 @@ impl Table {
         size: SizeArguments<'_>,
         run: RunArguments<'_>,
     ) -> PyResult<Shown> {
-        let options = OptimizeOptions {
-            zorder_by,
-            filter: files.0,
-            full: files.1,
-            dry_run: run.dry_run,
-            target_file_size: bytes(size.target_file_size)?,
-            max_rows_per_file: size.max_rows_per_file,
-            max_bytes: bytes(run.max_bytes)?,
-            ..OptimizeOptions::default()
-        };
+        let (filter, full) = files;
+        let mut options = OptimizeOptions::default()
+            .with_zorder_by(zorder_by)
+            .with_full(full)
+            .with_dry_run(run.dry_run)
+            .with_target_file_size(bytes(size.target_file_size)?)
+            .with_max_rows_per_file(size.max_rows_per_file)
+            .with_max_bytes(bytes(run.max_bytes)?);
+        options.filter = filter.map(Predicate::from);
         self.execute(py, Action::Optimize(options), run.mapper)
     }
 
     fn maintain(&self, py: Python<'_>, options: AdviseArguments<'_>, run: RunArguments<'_>) -> PyResult<Shown> {
-        let options =
-            MaintainOptions { advise: options.parsed(py)?, dry_run: run.dry_run, max_bytes: bytes(run.max_bytes)? };
+        let options = MaintainOptions::default()
+            .with_advise(options.parsed(py)?)
+            .with_dry_run(run.dry_run)
+            .with_max_bytes(bytes(run.max_bytes)?);
         call(py, &self.settings, run.mapper, async |settings| {
             let mut table = self.current().with_settings(settings);
             let report = table.maintain(options).await?;
@@ -204,4 +209,8 @@ impl Table {
             shown(&report, advice::upkeep)
         })
     }
+}
+
+fn matching(filter: Option<String>) -> ScanOptions {
+    filter.map(ScanOptions::matching).unwrap_or_default()
 }

@@ -157,6 +157,7 @@ pub fn report(report: &Report) -> String {
             )
         }
         Report::Optimize(report) => optimization(report),
+        other => format!("{other:?}\n"),
     }
 }
 

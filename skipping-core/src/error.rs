@@ -34,7 +34,7 @@ pub enum ErrorKind {
 }
 
 /// An error with a kind and a message for users.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
     message: String,

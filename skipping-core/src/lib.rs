@@ -10,6 +10,7 @@ pub mod predicate;
 pub mod properties;
 pub mod property_change;
 pub mod schema;
+mod setters;
 pub mod sql;
 pub mod stats;
 pub mod value;

@@ -8,6 +8,7 @@ pub mod convert;
 pub mod input;
 pub mod read;
 pub mod resources;
+pub mod row_keys;
 pub mod source;
 pub mod spill;
 pub mod storage;

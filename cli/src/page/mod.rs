@@ -54,7 +54,8 @@ pub(crate) async fn render(request: Request, tables: &Tables) -> Result<String> 
     let advised = advice.iter().flat_map(|advice| &advice.zorder_by);
     let selected = info.selection.collected().map(|(id, _)| info.schema[id].to_string());
     let columns = axes(info, &request.keys, filtered.chain(clustered.chain(advised).cloned()).chain(selected))?;
-    let options = OutlineOptions { columns, filter: request.predicate.clone(), max_boxes: MAX_BOXES };
+    let mut options = OutlineOptions::default().with_columns(columns).with_max_boxes(MAX_BOXES);
+    options.filter = request.predicate.as_ref().map(Predicate::from);
 
     let mut views = vec![View::of(&table, "Now", options.clone()).await?];
     let last_clustering = past.iter().position(|entry| !entry.zorder_by.is_empty()).unwrap_or(0);

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use skipping_core::error::{Error, ErrorKind, Result};
 use skipping_core::properties::Properties;
 use tokio::sync::{Mutex, OnceCell};
+use tracing::Instrument;
 use url::Url;
 
 use super::CatalogOptions;
@@ -187,7 +188,10 @@ impl RestClient {
                 format!("the catalog at {} did not answer: {}", self.describe(), cause.unwrap_or_default()),
             )
         };
-        let response = request.send().await.map_err(unreachable)?;
+        let (client, request) = request.build_split();
+        let request = request.map_err(unreachable)?;
+        let span = tracing::debug_span!("catalog", method = request.method().as_str(), path = request.url().path());
+        let response = client.execute(request).instrument(span).await.map_err(unreachable)?;
         Ok(Reply {
             status: response.status(),
             retry_after: response.headers().get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?)),

@@ -8,6 +8,7 @@ mod survivors;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH;
 use object_store::ObjectStoreExt;
 use skipping_core::backend::{
     DataFile, Deletes, EqualityDelete, EqualityDeletes, EqualitySeries, Partition, RoaringTreemap,
@@ -20,9 +21,6 @@ use crate::state::TableState;
 use shared::SharedPositions;
 
 pub(crate) use survivors::Survivors;
-
-/// The field id of `file_path` in a position delete file.
-pub(crate) const PATH_FIELD_ID: i32 = 2_147_483_546;
 
 const VECTOR_MAGIC: [u8; 4] = [0xd1, 0xd3, 0x39, 0x64];
 
@@ -63,7 +61,7 @@ fn describe(delete: &Entry) -> String {
 /// The least and the greatest data file that a position delete file may name.
 fn path_bounds(delete: &Entry) -> Option<(&[u8], &[u8])> {
     let [lower, upper] = [&delete.metrics.lower_bounds, &delete.metrics.upper_bounds]
-        .map(|bounds| bounds.iter().find(|(id, _)| *id == PATH_FIELD_ID));
+        .map(|bounds| bounds.iter().find(|(id, _)| *id == RESERVED_FIELD_ID_DELETE_FILE_PATH));
     Some((&lower?.1[..], &upper?.1[..])).filter(|(lower, upper)| lower <= upper)
 }
 

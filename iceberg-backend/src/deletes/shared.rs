@@ -153,14 +153,17 @@ fn without_lowest_bit(number: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::deletes::PATH_FIELD_ID;
     use crate::manifest::Metrics;
+    use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH;
 
     #[test]
     fn a_description_depends_on_exactly_the_files_that_apply() {
         let delete = |number: usize| {
             let bound = |path: usize| {
-                Vec::from_iter((!number.is_multiple_of(5)).then(|| (PATH_FIELD_ID, format!("{path:02}").into())))
+                Vec::from_iter(
+                    (!number.is_multiple_of(5))
+                        .then(|| (RESERVED_FIELD_ID_DELETE_FILE_PATH, format!("{path:02}").into())),
+                )
             };
             let lower = number * 7 % 23;
             let metrics =

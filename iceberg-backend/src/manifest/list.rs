@@ -1,10 +1,6 @@
 //! Manifest lists.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
-use async_trait::async_trait;
-use bytes::Bytes;
-use iceberg::io::{FileMetadata, FileWrite};
+use iceberg::io::FileIO;
 use iceberg::spec::{FieldSummary, ManifestContentType, ManifestFile, ManifestListWriter};
 use skipping_core::error::{Error, Result};
 
@@ -98,34 +94,23 @@ pub(crate) async fn write_list(
     snapshot: &Snapshot,
     manifests: Vec<ManifestFile>,
 ) -> Result<(Vec<u8>, Option<u64>)> {
-    let buffer = Buffer::default();
-    let (output, id, parent) = (Box::new(buffer.clone()), snapshot.snapshot_id, snapshot.parent_snapshot_id);
+    let failed = |error: iceberg::Error| {
+        Error::corrupt(format!("cannot carry the table's manifests into a new snapshot: {}", error.message()))
+    };
+    // The list is written to memory, since the table's store is ours rather than the library's.
+    let file = FileIO::new_with_memory().new_output("memory://list.avro").map_err(failed)?;
+    let output = file.writer().await.map_err(failed)?;
+    let id = snapshot.snapshot_id;
+    let parent = snapshot.parent_snapshot_id;
     let sequence = snapshot.sequence_number.unwrap_or(0);
     let mut writer = match format_version {
         1 => ManifestListWriter::v1(output, id, parent),
         2 => ManifestListWriter::v2(output, id, parent, sequence),
         _ => ManifestListWriter::v3(output, id, parent, sequence, snapshot.first_row_id),
     };
-    let failed = |error: iceberg::Error| {
-        Error::corrupt(format!("cannot carry the table's manifests into a new snapshot: {}", error.message()))
-    };
     writer.add_manifests(manifests.into_iter()).map_err(failed)?;
     let next_row_id = writer.next_row_id();
     writer.close().await.map_err(failed)?;
-    Ok((std::mem::take(&mut buffer.0.lock().unwrap_or_else(PoisonError::into_inner)), next_row_id))
-}
-
-#[derive(Clone, Default)]
-struct Buffer(Arc<Mutex<Vec<u8>>>);
-
-#[async_trait]
-impl FileWrite for Buffer {
-    async fn write(&mut self, bytes: Bytes) -> iceberg::Result<()> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(bytes);
-        Ok(())
-    }
-
-    async fn close(&mut self) -> iceberg::Result<FileMetadata> {
-        Ok(FileMetadata { size: self.0.lock().unwrap_or_else(PoisonError::into_inner).len() as u64 })
-    }
+    let list = file.to_input_file().read().await.map_err(failed)?;
+    Ok((list.into(), next_row_id))
 }

@@ -118,7 +118,7 @@ async fn iceberg_prunes_by_every_transform_without_statistics() {
     ] {
         let (lake, properties) =
             (Lake::new(Format::Iceberg), [("iceberg.dataSkippingNumIndexedCols".into(), "0".into())].into());
-        let table = lake.write(rows.clone(), WriteOptions { properties, ..partitioned_by(&[transform]) }).await;
+        let table = lake.write(rows.clone(), partitioned_by(&[transform]).with_properties(properties)).await;
         assert_eq!((lake.kept(predicate).await, lake.matching(predicate).await), (files, matches), "{transform}");
         let levels = table.explain("ts > '2030-01-01' AND id = 77777 AND s = ''").await.unwrap().levels;
         assert!(
@@ -149,7 +149,7 @@ async fn nested_values_may_be_cut_into_files_anywhere(lake: Lake) {
     let rows = rows.slice(3, 95);
     let mut table = lake.write(rows.clone(), files_of(30)).await;
     table.optimize(zorder(&["s.flag", "id"], 13)).await.unwrap();
-    table.optimize(OptimizeOptions { max_rows_per_file: Some(41), ..OptimizeOptions::default() }).await.unwrap();
+    table.optimize(OptimizeOptions::default().with_max_rows_per_file(41)).await.unwrap();
     assert_eq!((lake.rows().await, table.verify().await.unwrap().faults.len()), (sorted(lines(&rows)), 0));
     assert_eq!(
         lake.matching("s.flag").await,

@@ -57,10 +57,7 @@ async fn a_key_without_statistics_comes_with_a_fix_that_works(lake: Lake) {
     let rows = batch([("id", longs([1])), ("user", longs([2])), ("flag", column(&DataType::Boolean, &["true"]))]);
     lake.write(
         rows,
-        WriteOptions {
-            properties: [(lake.key("dataSkippingStatsColumns"), "id".into())].into(),
-            ..WriteOptions::default()
-        },
+        WriteOptions::default().with_properties([(lake.key("dataSkippingStatsColumns"), "id".into())].into()),
     )
     .await;
     for statement in ["OPTIMIZE t ZORDER BY (id, user)", "OPTIMIZE t ZORDER BY (flag)"] {
@@ -104,7 +101,7 @@ async fn rows_that_do_not_fit_change_nothing(lake: Lake) {
     assert_fails(lake.try_write(good.clone(), partitioned_by(&["n"])).await, InvalidArgument, "is not partitioned");
     let properties = [(lake.key("dataSkippingNumIndexedCols"), "1".into())].into();
     assert_fails(
-        lake.try_write(good, WriteOptions { properties, ..WriteOptions::default() }).await,
+        lake.try_write(good, WriteOptions::default().with_properties(properties)).await,
         InvalidArgument,
         "ALTER TABLE",
     );
@@ -123,7 +120,7 @@ async fn a_failed_creation_leaves_no_table(lake: Lake) {
     );
     let properties = [(lake.key("dataSkippingStatsColumns"), "usr".into())].into();
     assert_fails(
-        lake.try_write(events(0..3), WriteOptions { properties, ..WriteOptions::default() }).await,
+        lake.try_write(events(0..3), WriteOptions::default().with_properties(properties)).await,
         InvalidArgument,
         "did you mean user?",
     );
@@ -138,9 +135,7 @@ async fn a_truncated_data_file_is_named(lake: Lake) {
     lake.tamper(victim, |bytes| bytes[..bytes.len() / 2].into()).await;
     assert_fails(table.scan(ScanOptions::default()).await.unwrap().into_batches().await, Corrupt, victim);
     assert_fails(table.analyze(AnalyzeOptions::default()).await, Corrupt, "restore it from a copy");
-    for options in
-        [OptimizeOptions { max_rows_per_file: Some(150), ..OptimizeOptions::default() }, zorder(&["user"], 50)]
-    {
+    for options in [OptimizeOptions::default().with_max_rows_per_file(150), zorder(&["user"], 50)] {
         assert_fails(table.optimize(options).await, Corrupt, victim);
     }
     assert_eq!(lake.objects().await, objects);
@@ -172,7 +167,7 @@ async fn an_unknown_function_keeps_files_and_fails_a_scan(lake: Lake) {
 #[tokio::test]
 async fn iceberg_refuses_what_it_does_not_know() {
     let lake = Lake::new(Format::Iceberg);
-    lake.write(events(0..10), WriteOptions { max_rows_per_file: Some(1), ..partitioned_by(&["bucket(2, id)"]) }).await;
+    lake.write(events(0..10), partitioned_by(&["bucket(2, id)"]).with_max_rows_per_file(1)).await;
     let edit = async |from: &str, to: &str| {
         lake.tamper("metadata/v1.metadata.json", |json| String::from_utf8(json).unwrap().replace(from, to).into()).await
     };

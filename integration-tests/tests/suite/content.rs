@@ -9,8 +9,8 @@ use operations::api::*;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
+use crate::distributed::Elsewhere;
 use crate::lake::*;
-use crate::spread::Elsewhere;
 
 on_both_formats!(
     a_file_with_only_other_columns_is_refused,
@@ -53,7 +53,7 @@ async fn assert_all_refuse(lake: &Lake, words: &[&str]) {
 
 async fn a_file_with_only_other_columns_is_refused(lake: Lake) {
     let keys_only = [(lake.key("dataSkippingStatsColumns"), "user, id".into())].into();
-    lake.write(events(0..400), WriteOptions { properties: keys_only, ..files_of(100) }).await;
+    lake.write(events(0..400), files_of(100).with_properties(keys_only)).await;
     let path = rewrite_oldest_file(&lake, |rows| {
         let foreign = rows.schema_ref().fields().iter().zip(100..).map(|(field, id)| {
             let id = [("PARQUET:field_id".to_owned(), id.to_string())];
@@ -115,7 +115,7 @@ async fn a_byte_that_changes_between_tasks_is_seen(lake: Lake) {
     let executor =
         Tampering { inner: Elsewhere::new(&lake), lake: lake.clone(), runtime: tokio::runtime::Handle::current() };
     let mut table =
-        lake.open().await.with_settings(Settings { executor: Some(Arc::new(executor)), ..Settings::default() });
+        lake.open().await.with_settings(Settings::default().with_executor(Arc::new(executor) as Arc<dyn Executor>));
     assert_fails(table.optimize(zorder(&["user", "id"], 100)).await, ErrorKind::Storage, "the values of `note`");
     assert_eq!(lake.objects().await, objects);
 }
@@ -149,12 +149,10 @@ async fn a_byte_that_changes_in_the_spill_is_seen(lake: Lake) {
     lake.write(marked_rows(50_000), files_of(10_000)).await;
     let objects = lake.objects().await;
     let disk = Arc::new(FailingDisk { spill_dir: tempfile::tempdir().unwrap(), has_failed: false.into() });
-    let settings = Settings {
-        memory_limit: Settings::MIN_MEMORY,
-        spill_dir: disk.spill_dir.path().into(),
-        progress: Some(disk.clone()),
-        ..Settings::default()
-    };
+    let settings = Settings::default()
+        .with_memory_limit(Settings::MIN_MEMORY)
+        .with_spill_dir(disk.spill_dir.path().into())
+        .with_progress(disk.clone() as Arc<dyn Progress>);
     let outcome = lake.open().await.with_settings(settings).optimize(zorder(&["user", "id"], 10_000)).await;
     assert!(disk.has_failed.load(Ordering::SeqCst), "nothing was spilled");
     assert_fails(outcome, ErrorKind::Storage, "the values of `note`");

@@ -130,7 +130,7 @@ async fn pruning_is_the_same_after_either_form_of_checkpoint() {
         for (number, colour) in (0..).zip(["red", "green", "blue", "red"]) {
             let x = column(&DataType::Float64, &[number.to_string()]);
             let rows = batch([("colour", strings([colour])), ("id", longs([number])), ("x", x)]);
-            lake.write(rows, WriteOptions { properties: properties.clone(), ..partitioned_by(&["colour"]) }).await;
+            lake.write(rows, partitioned_by(&["colour"]).with_properties(properties.clone())).await;
         }
         lake.storage.discard((0..2).map(|version| lake.storage.child(&format!("_delta_log/{version:020}.json")))).await;
         assert_eq!(
@@ -185,7 +185,7 @@ async fn what_delta_cannot_store_is_refused() {
 async fn a_timestamp_partition_without_a_zone_is_not_merged_with_one_in_utc() {
     let lake = Lake::new(Format::Delta);
     let rows = batch([("ts", column(&Type::TIMESTAMP.to_arrow(), &["2024-01-01"; 2])), ("id", longs(0..2))]);
-    lake.write(rows.clone(), WriteOptions { max_rows_per_file: Some(1), ..partitioned_by(&["ts"]) }).await;
+    lake.write(rows.clone(), partitioned_by(&["ts"]).with_max_rows_per_file(1)).await;
     let zoneless =
         |log: Vec<u8>| String::from_utf8(log).unwrap().replace("2024-01-01T00:00:00Z", "2024-01-01 00:00:00").into();
     lake.tamper("_delta_log/00000000000000000000.json", zoneless).await;

@@ -123,7 +123,7 @@ async fn a_duration_is_stored_as_delta_rs_reads_it_and_may_be_repeated() {
     let lake = Lake::new(Format::Delta);
     let properties: Properties = [("delta.deletedFileRetentionDuration".into(), "30 Days".into())].into();
     for _ in 0..2 {
-        let table = lake.write(events(0..1), WriteOptions { properties: properties.clone(), ..files_of(1) }).await;
+        let table = lake.write(events(0..1), files_of(1).with_properties(properties.clone())).await;
         assert_eq!(table.info().properties["delta.deletedFileRetentionDuration"], "interval 30 days");
     }
 }
@@ -133,7 +133,7 @@ async fn a_file_is_removed_under_the_spelling_that_spark_gives_it() {
     let lake = Lake::on_disk(Format::Delta);
     let root = lake.storage.root().replace('%', "%25").replace(' ', "%20");
     let properties = [("delta.checkpointInterval".into(), "3".into())].into();
-    lake.write(batch([("id", longs([0]))]), WriteOptions { properties, ..files_of(1) }).await;
+    lake.write(batch([("id", longs([0]))]), files_of(1).with_properties(properties)).await;
     let spellings =
         ["./1.parquet".to_owned(), format!("{root}/2.parquet"), "sub/../3.parquet".into(), "./4.parquet".into()];
     let mut adds = Vec::new();
@@ -202,7 +202,7 @@ async fn a_damaged_checkpoint_gives_way_to_the_commits() {
         let lake = Lake::new(Format::Delta);
         let properties: Properties = [("delta.checkpointInterval".into(), "2".into())].into();
         for id in 0..6 {
-            lake.write(events(id..id + 1), WriteOptions { properties: properties.clone(), ..files_of(1) }).await;
+            lake.write(events(id..id + 1), files_of(1).with_properties(properties.clone())).await;
         }
         for version in [4, 2] {
             lake.tamper(&format!("_delta_log/{version:020}.checkpoint.parquet"), damage).await;

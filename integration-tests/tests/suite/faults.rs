@@ -76,7 +76,7 @@ async fn a_cancelled_rewrite_removes_its_files(lake: Lake) {
     let progress = Some(Arc::new(CancelAfter(45.into(), cancellation.clone())) as _);
     let (objects, mut table) = (
         lake.objects().await,
-        lake.open().await.with_settings(Settings { cancellation, progress, ..Settings::default() }),
+        lake.open().await.with_settings(Settings::default().with_cancellation(cancellation).with_progress(progress)),
     );
     assert_fails(table.optimize(zorder(&["user"], 2)).await, ErrorKind::Cancelled, "stopped");
     assert_eq!(lake.objects().await, objects);

@@ -8,11 +8,11 @@ use parquet::basic::Compression;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 use serde_json::{Value as Json, json};
 
+use crate::distributed::Elsewhere;
 use crate::lake::*;
-use crate::spread::Elsewhere;
 
 fn with_properties(pairs: &[(&str, &str)], options: WriteOptions) -> WriteOptions {
-    WriteOptions { properties: pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect(), ..options }
+    options.with_properties(pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect())
 }
 
 /// Edits the metadata of a table with one commit, as another writer might have written it.
@@ -47,11 +47,7 @@ async fn data_files_go_where_the_table_says() {
     let lake = Lake::new(Format::Iceberg);
     let elsewhere = format!("{} data", lake.storage.root());
     let properties = [("write.data.path", elsewhere.as_str()), ("write.object-storage.enabled", "true")];
-    lake.write(
-        events(0..12),
-        with_properties(&properties, WriteOptions { max_rows_per_file: Some(2), ..partitioned_by(&["day"]) }),
-    )
-    .await;
+    lake.write(events(0..12), with_properties(&properties, partitioned_by(&["day"]).with_max_rows_per_file(2))).await;
     Arc::new(Elsewhere::new(&lake)).open().await.optimize(OptimizeOptions::default()).await.unwrap();
     assert_eq!(lake.rows().await, sorted(lines(&events(0..12))));
     for path in paths(&lake).await {
@@ -149,7 +145,7 @@ async fn compaction_follows_the_sort_order() {
         .await;
         let mut table = if is_spread { Arc::new(Elsewhere::new(&lake)).open().await } else { lake.open().await };
         for committed in [true, false] {
-            let options = OptimizeOptions { max_rows_per_file: Some(4), ..OptimizeOptions::default() };
+            let options = OptimizeOptions::default().with_max_rows_per_file(4);
             assert_eq!(table.optimize(options).await.unwrap().committed, committed);
         }
         let halves = [["NULL|1.0", "NULL|2.0", "bb|-1.0", "ba|NULL"], ["aa|-3.0", "ab|1.0", "az|NaN", "ac|NULL"]];

@@ -51,7 +51,7 @@ async fn bloom_filters_rule_out_scattered_values(lake: Lake) {
     let table = lake
         .write(
             arrow::array::RecordBatch::try_from_iter(columns).unwrap(),
-            WriteOptions { properties, ..WriteOptions::default() },
+            WriteOptions::default().with_properties(properties),
         )
         .await;
     for place in 0..types.len() {

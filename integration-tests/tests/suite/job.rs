@@ -24,8 +24,7 @@ on_both_formats!(
 
 async fn the_whole_job_reads_fewer_files_and_the_same_rows(lake: Lake) {
     let properties = [(lake.key("dataSkippingNumIndexedCols"), "0".into())].into();
-    lake.write(events(0..3000), WriteOptions { properties, max_rows_per_file: Some(250), ..partitioned_by(&["day"]) })
-        .await;
+    lake.write(events(0..3000), partitioned_by(&["day"]).with_properties(properties).with_max_rows_per_file(250)).await;
     let rows = lake.rows().await;
     assert_eq!((rows.len(), lake.kept("id < 10").await, lake.kept("day = '2024-01-02'").await), (3000, 12, 4));
 
@@ -35,8 +34,7 @@ async fn the_whole_job_reads_fewer_files_and_the_same_rows(lake: Lake) {
     assert_eq!((lake.kept("id < 10").await, lake.kept("kind = 'k3'").await), (3, 12));
 
     let clicks = lake.matching("kind = 'k3'").await;
-    let options =
-        OptimizeOptions { filter: Some("day >= DATE '2024-01-03' - INTERVAL 1 day".into()), ..zorder(&["kind"], 250) };
+    let options = zorder(&["kind"], 250).with_filter("day >= DATE '2024-01-03' - INTERVAL 1 day");
     assert_eq!(lake.open().await.optimize(options).await.unwrap().files_removed, 8);
     assert_eq!(lake.kept("kind = 'k3'").await, 4 + 2);
     assert_eq!((lake.matching("kind = 'k3'").await, lake.rows().await), (clicks, rows));
@@ -132,12 +130,12 @@ async fn any_value_can_name_a_partition(lake: Lake) {
 
 async fn analyze_rewrites_no_data_and_commits_only_changes(lake: Lake) {
     let properties = [(lake.key("dataSkippingStatsColumns"), "kind".into())].into();
-    lake.write(events(0..200), WriteOptions { properties, ..files_of(100) }).await;
+    lake.write(events(0..200), files_of(100).with_properties(properties)).await;
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingStatsColumns' = 'kind, id')").await;
     let mut table = lake.write(events(200..300), files_of(100)).await;
     let before = table.files(None).await.unwrap().files;
 
-    let report = table.analyze(AnalyzeOptions { missing_only: true }).await.unwrap();
+    let report = table.analyze(AnalyzeOptions::default().with_missing_only(true)).await.unwrap();
     assert_eq!((report.committed, report.files_read, report.files_updated), (true, 2, 2));
     let (objects, again) = (lake.objects().await, table.analyze(AnalyzeOptions::default()).await.unwrap());
     assert_eq!((again.committed, again.files_read, lake.objects().await), (false, 3, objects));
@@ -164,8 +162,7 @@ async fn an_append_matches_columns_by_name(lake: Lake) {
 }
 
 async fn files_aim_for_the_target_size(lake: Lake) {
-    let mut table =
-        lake.write(events(0..60_000), WriteOptions { target_file_size: Some(40_000), ..WriteOptions::default() }).await;
+    let mut table = lake.write(events(0..60_000), WriteOptions::default().with_target_file_size(40_000)).await;
     let within_a_quarter = |report: FilesReport, target: f64| {
         let off: Vec<_> = report
             .files
@@ -176,10 +173,7 @@ async fn files_aim_for_the_target_size(lake: Lake) {
         assert!(report.files.len() > 2 && off.len() <= 1, "{off:?} among {} files", report.files.len());
     };
     within_a_quarter(table.files(None).await.unwrap(), 40_000.0);
-    table
-        .optimize(OptimizeOptions { target_file_size: Some(60_000), ..OptimizeOptions::zorder_by(["id"]) })
-        .await
-        .unwrap();
+    table.optimize(OptimizeOptions::zorder_by(["id"]).with_target_file_size(60_000)).await.unwrap();
     within_a_quarter(table.files(None).await.unwrap(), 60_000.0);
 }
 
@@ -191,8 +185,7 @@ async fn an_empty_write_creates_an_empty_table(lake: Lake) {
 
 async fn explain_gives_the_cause_and_a_fix_that_works(lake: Lake) {
     let properties = [(lake.key("dataSkippingNumIndexedCols"), "1".into())].into();
-    lake.write(events(0..3000), WriteOptions { properties, max_rows_per_file: Some(250), ..partitioned_by(&["day"]) })
-        .await;
+    lake.write(events(0..3000), partitioned_by(&["day"]).with_properties(properties).with_max_rows_per_file(250)).await;
     let diagnosis = async |predicate: &str| {
         let mut explanation = lake.open().await.explain(predicate).await.unwrap();
         let survivors = explanation.conditions.remove(0).reasons.remove(0);
@@ -217,9 +210,7 @@ async fn counts_and_limits_read_little(lake: Lake) {
     let table = lake.write(events(0..4000), files_of(100)).await;
     let (total, read) = (table.files(None).await.unwrap().bytes_kept, || lake.storage.data_bytes_read());
     assert_eq!((table.count(ScanOptions::matching("id >= 1000")).await.unwrap(), read()), (3000, 0));
-    let first =
-        scan(&table, ScanOptions { limit: Some(3), columns: vec!["ID".into()], ..ScanOptions::matching("id > 150") })
-            .await;
+    let first = scan(&table, ScanOptions::matching("id > 150").with_limit(3).with_columns(["ID"])).await;
     assert_eq!(first, ["151", "152", "153"]);
     assert!(read() < total / 3, "{} of {total}", read());
 }

@@ -1,5 +1,6 @@
 //! A place for one table, and shorthand for what tests do with it.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::*;
@@ -39,6 +40,21 @@ impl Lake {
         let storage =
             Storage::open(folder.path().join("a table 100% é").to_str().unwrap(), &Properties::new()).unwrap();
         Self { format, storage, _folder: Arc::new(folder) }
+    }
+
+    /// A copy of a table on disk, with the files whose paths in its folder pass `is_kept`.
+    pub(crate) async fn copy_of(folder: &Path, format: Format, is_kept: impl Fn(&str) -> bool) -> Self {
+        let lake = Self::new(format);
+        let mut pending = vec![folder.to_owned()];
+        while let Some(path) = pending.pop() {
+            let name = path.strip_prefix(folder).unwrap().to_str().unwrap();
+            if path.is_dir() {
+                pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            } else if is_kept(name) {
+                lake.storage.write(&lake.storage.child(name), std::fs::read(&path).unwrap().into()).await.unwrap();
+            }
+        }
+        lake
     }
 
     pub(crate) fn source(&self) -> Box<dyn TableSource> {
@@ -117,7 +133,7 @@ impl Lake {
 pub(crate) async fn matching(table: &Table, predicate: &str) -> Vec<String> {
     let options = ScanOptions::matching(predicate);
     let pruned = scan(table, options.clone()).await;
-    assert_eq!(pruned, scan(table, ScanOptions { no_skipping: true, ..options.clone() }).await, "{predicate}");
+    assert_eq!(pruned, scan(table, options.clone().with_no_skipping(true)).await, "{predicate}");
     assert_eq!(table.count(options).await.unwrap(), pruned.len() as u64, "{predicate}");
     pruned
 }
@@ -179,15 +195,15 @@ pub(crate) fn events(ids: std::ops::Range<i64>) -> RecordBatch {
 }
 
 pub(crate) fn files_of(rows: u64) -> WriteOptions {
-    WriteOptions { max_rows_per_file: Some(rows), ..WriteOptions::default() }
+    WriteOptions::default().with_max_rows_per_file(rows)
 }
 
 pub(crate) fn partitioned_by(columns: &[&str]) -> WriteOptions {
-    WriteOptions { partition_by: columns.iter().map(|&name| name.into()).collect(), ..WriteOptions::default() }
+    WriteOptions::default().with_partition_by(columns.iter().copied())
 }
 
 pub(crate) fn zorder(keys: &[&str], rows_per_file: u64) -> OptimizeOptions {
-    OptimizeOptions { max_rows_per_file: Some(rows_per_file), ..OptimizeOptions::zorder_by(keys.iter().copied()) }
+    OptimizeOptions::zorder_by(keys.iter().copied()).with_max_rows_per_file(rows_per_file)
 }
 
 #[track_caller]

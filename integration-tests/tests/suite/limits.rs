@@ -28,7 +28,7 @@ async fn nesting_works_up_to_its_limit_and_is_refused_past_it(lake: Lake) {
     } else {
         Properties::new()
     };
-    lake.write(nested(40), WriteOptions { properties, ..files_of(2) }).await;
+    lake.write(nested(40), files_of(2).with_properties(properties)).await;
     lake.sql("OPTIMIZE t ZORDER BY id; ANALYZE TABLE t COMPUTE DELTA STATISTICS").await;
     assert_eq!(lake.rows().await, lines(&nested(40)));
 }
@@ -52,7 +52,7 @@ async fn columns_past_the_memory_for_decoders_are_read_in_groups(lake: Lake) {
     let wide = RecordBatch::try_from_iter(wide).unwrap();
     lake.write(wide.clone(), files_of(30)).await;
 
-    let settings = Settings { memory_limit: Settings::MIN_MEMORY, ..Settings::default() };
+    let settings = Settings::default().with_memory_limit(Settings::MIN_MEMORY);
     let mut table = lake.open().await.with_settings(settings);
     assert_eq!(scan(&table, ScanOptions::default()).await, lines(&wide));
     table.optimize(zorder(&["c1", "c2"], 30)).await.unwrap();

@@ -22,7 +22,7 @@ on_both_formats!(
 );
 
 async fn compaction_merges_small_files_once(lake: Lake) {
-    lake.write(events(0..900), WriteOptions { max_rows_per_file: Some(50), ..partitioned_by(&["day"]) }).await;
+    lake.write(events(0..900), partitioned_by(&["day"]).with_max_rows_per_file(50)).await;
     let (rows, report) = (lake.rows().await, lake.sql("OPTIMIZE t").await);
     assert_eq!((report["files_removed"].as_u64(), report["files_added"].as_u64()), (Some(18), Some(3)));
     assert_eq!((lake.sql("OPTIMIZE t").await["committed"].as_bool(), lake.rows().await), (Some(false), rows));
@@ -30,10 +30,8 @@ async fn compaction_merges_small_files_once(lake: Lake) {
 
 async fn a_dry_run_writes_and_reads_nothing(lake: Lake) {
     let mut table = lake.write(events(0..500), files_of(50)).await;
-    let (objects, report) = (
-        lake.objects().await,
-        table.optimize(OptimizeOptions { dry_run: true, ..zorder(&["user"], 250) }).await.unwrap(),
-    );
+    let (objects, report) =
+        (lake.objects().await, table.optimize(zorder(&["user"], 250).with_dry_run(true)).await.unwrap());
     assert_eq!((report.committed, report.files_removed, report.files_added), (false, 10, 2));
     assert_eq!((lake.objects().await, lake.storage.data_bytes_read()), (objects, 0));
 }
@@ -72,7 +70,7 @@ async fn clustering_is_incremental(lake: Lake) {
         removed.push(table.optimize(options.clone()).await.unwrap().files_removed);
     }
     assert_eq!(removed, [1, 2], "new rows alone, then with the earlier ones of like size");
-    for again in [OptimizeOptions { full: true, ..options }, zorder(&["user"], 500)] {
+    for again in [options.with_full(true), zorder(&["user"], 500)] {
         let files = table.files(None).await.unwrap().files_total;
         assert_eq!(table.optimize(again).await.unwrap().files_removed, files);
     }
@@ -99,7 +97,7 @@ pub(crate) fn hard_to_size() -> [RecordBatch; 5] {
 pub(crate) const TARGET: u64 = 40_000;
 
 pub(crate) fn by_key_to_target() -> OptimizeOptions {
-    OptimizeOptions { target_file_size: Some(TARGET), ..OptimizeOptions::zorder_by(["key"]) }
+    OptimizeOptions::zorder_by(["key"]).with_target_file_size(TARGET)
 }
 
 pub(crate) async fn assert_near_target(lake: &Lake) {
@@ -130,10 +128,10 @@ async fn large_rows_under_few_keys_stay_in_order(lake: Lake) {
     let keys = || (0..20_000).map(|row| row * 7919 % 20_000);
     let text = |key: i64| format!("{key:0width$}", width = if key < 600 { 50_000 } else { 1 });
     let table = lake.write(batch([("key", longs(keys())), ("text", strings(keys().map(text)))]), files_of(5000)).await;
-    let mut table = table.with_settings(Settings { memory_limit: Settings::MIN_MEMORY, ..Settings::default() });
+    let mut table = table.with_settings(Settings::default().with_memory_limit(Settings::MIN_MEMORY));
     assert_eq!(table.optimize(OptimizeOptions::zorder_by(["key"])).await.unwrap().files_added, 1);
     assert_eq!(
-        scan(&table, ScanOptions { columns: vec!["key".into()], ..ScanOptions::default() }).await,
+        scan(&table, ScanOptions::default().with_columns(["key"])).await,
         lines(&batch([("key", longs(0..20_000))]))
     );
     assert_eq!(table.count(ScanOptions::matching("CAST(text AS INT) = key")).await.unwrap(), 20_000);
@@ -143,17 +141,17 @@ async fn little_memory_gives_the_same_layout(lake: Lake) {
     let wide = strings((0..1500).map(|row| format!("{row:020000}")));
     let table =
         lake.write(batch([("key", longs((0..1500).map(|row| row * 7 % 1500))), ("wide", wide)]), files_of(500)).await;
-    let tight = Settings { memory_limit: Settings::MIN_MEMORY, ..Settings::default() };
+    let tight = Settings::default().with_memory_limit(Settings::MIN_MEMORY);
 
     let objects = lake.objects().await;
-    let mut nowhere = table.clone().with_settings(Settings { spill_dir: "/no/such/folder".into(), ..tight.clone() });
+    let mut nowhere = table.clone().with_settings(tight.clone().with_spill_dir("/no/such/folder".into()));
     assert_fails(nowhere.optimize(zorder(&["key"], 750)).await, ErrorKind::Storage, "cannot spill to /no/such/folder");
     assert_eq!(lake.objects().await, objects);
 
     let mut table = table.with_settings(tight);
     assert_eq!(table.optimize(zorder(&["key"], 750)).await.unwrap().files_added, 2);
     assert_eq!(
-        scan(&table, ScanOptions { columns: vec!["key".into()], ..ScanOptions::default() }).await,
+        scan(&table, ScanOptions::default().with_columns(["key"])).await,
         lines(&batch([("key", longs(0..1500))]))
     );
     assert_eq!(table.count(ScanOptions::matching("CAST(wide AS INT) * 7 % 1500 = key")).await.unwrap(), 1500);
@@ -162,16 +160,13 @@ async fn little_memory_gives_the_same_layout(lake: Lake) {
 async fn max_bytes_leaves_the_rest_for_the_next_run(lake: Lake) {
     let mut table = lake.write(events(0..900), partitioned_by(&["day"])).await;
     let cap = table.files(None).await.unwrap().bytes_kept * 3 / 4;
-    let options = OptimizeOptions { max_bytes: Some(cap), ..OptimizeOptions::zorder_by(["user"]) };
+    let options = OptimizeOptions::zorder_by(["user"]).with_max_bytes(cap);
     let (first, second) = (table.optimize(options.clone()).await.unwrap(), table.optimize(options).await.unwrap());
     assert_eq!((first.files_removed, first.bytes_deferred, second.files_removed), (2, second.bytes_removed, 1));
 }
 
 async fn each_group_can_be_its_own_commit(lake: Lake) {
     let mut table = lake.write(events(0..900), partitioned_by(&["day"])).await;
-    table
-        .optimize(OptimizeOptions { commit_interval: Duration::ZERO, ..OptimizeOptions::zorder_by(["user"]) })
-        .await
-        .unwrap();
+    table.optimize(OptimizeOptions::zorder_by(["user"]).with_commit_interval(Duration::ZERO)).await.unwrap();
     assert_eq!((table.history().await.unwrap().len(), lake.rows().await), (4, sorted(lines(&events(0..900)))));
 }

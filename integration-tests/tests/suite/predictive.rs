@@ -52,7 +52,7 @@ fn rows(ids: Range<i64>) -> RecordBatch {
 
 async fn table(lake: &Lake, options: WriteOptions) -> Table {
     let properties = [(lake.key("dataSkippingNumIndexedCols"), "2".into())].into();
-    lake.write(rows(0..ROWS), WriteOptions { properties, max_rows_per_file: Some(1000), ..options }).await
+    lake.write(rows(0..ROWS), options.with_properties(properties).with_max_rows_per_file(1000)).await
 }
 
 /// So many lookups on each column.
@@ -65,11 +65,11 @@ fn lookups(counts: &[(&str, i64)]) -> Vec<String> {
 
 fn advise(queries: &[String]) -> AdviseOptions {
     let workload = Workload::parse(&queries.join("\n")).unwrap();
-    AdviseOptions { workload: Some(workload), target_file_size: Some(16_000), ..AdviseOptions::default() }
+    AdviseOptions::default().with_workload(workload).with_target_file_size(16_000)
 }
 
 async fn maintain(table: &mut Table, queries: &[String]) -> MaintainReport {
-    table.maintain(MaintainOptions { advise: advise(queries), ..MaintainOptions::default() }).await.unwrap()
+    table.maintain(MaintainOptions::default().with_advise(advise(queries))).await.unwrap()
 }
 
 async fn mean_bytes(table: &Table, queries: &[String]) -> u64 {
@@ -131,8 +131,7 @@ async fn a_small_shift_keeps_the_keys_and_a_large_one_changes_them(lake: Lake) {
 }
 
 async fn a_layout_that_serves_the_workload_is_left(lake: Lake) {
-    let options =
-        WriteOptions { properties: [(lake.key("dataSkippingNumIndexedCols"), "0".into())].into(), ..files_of(500) };
+    let options = files_of(500).with_properties([(lake.key("dataSkippingNumIndexedCols"), "0".into())].into());
     let (mut table, queries) = (lake.write(rows(0..ROWS), options).await, lookups(&[("id", 10)]));
     let report = maintain(&mut table, &queries).await;
     assert_eq!((report.advice.zorder_by, report.bytes_rewritten, report.files_updated), (names(""), 0, 32));
@@ -154,9 +153,8 @@ async fn partition_columns_and_flags_are_no_keys(lake: Lake) {
 
 async fn the_most_filtered_key_is_cut_finest(lake: Lake) {
     let mut table = table(&lake, WriteOptions::default()).await;
-    let options = AdviseOptions { target_file_size: Some(5000), ..advise(&lookups(&[("b", 60), ("a", 12)])) };
-    let advice =
-        table.maintain(MaintainOptions { advise: options, ..MaintainOptions::default() }).await.unwrap().advice;
+    let options = advise(&lookups(&[("b", 60), ("a", 12)])).with_target_file_size(5000);
+    let advice = table.maintain(MaintainOptions::default().with_advise(options)).await.unwrap().advice;
     assert_eq!((advice.zorder_by, advice.zorder_weights[0] > advice.zorder_weights[1]), (names("b a"), true));
     assert!(2 * lake.kept("b = 333").await < lake.kept("a = 333").await);
 }
@@ -175,8 +173,8 @@ async fn small_partitions_are_not_credited_with_a_large_ones_gain(lake: Lake) {
     let part = longs((0..ROWS).map(|id| if id % 4 == 0 { 1 + id / 4 % 20 } else { 0 }));
     let rows = batch([("part", part), ("a", longs((0..ROWS).map(|id| scattered(id, 2) % 1000)))]);
     let (mut table, queries) = (lake.write(rows, partitioned_by(&["part"])).await, lookups(&[("a", 10)]));
-    let advise = AdviseOptions { target_file_size: Some(2000), ..advise(&queries) };
-    let advice = table.maintain(MaintainOptions { advise, ..MaintainOptions::default() }).await.unwrap().advice;
+    let advise = advise(&queries).with_target_file_size(2000);
+    let advice = table.maintain(MaintainOptions::default().with_advise(advise)).await.unwrap().advice;
     let ratio = advice.bytes_read_predicted as f64 / mean_bytes(&table, &queries).await as f64;
     assert!((0.8..1.2).contains(&ratio) && advice.zorder_by == ["a"], "{ratio} {advice:?}");
 }
@@ -210,7 +208,7 @@ async fn a_users_list_stands(lake: Lake) {
 
 async fn a_users_keys_stand(lake: Lake) {
     let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
-    let by_hand = OptimizeOptions { target_file_size: Some(16_000), ..OptimizeOptions::zorder_by(["id"]) };
+    let by_hand = OptimizeOptions::zorder_by(["id"]).with_target_file_size(16_000);
     table.optimize(by_hand).await.unwrap();
     for start in [ROWS, ROWS + 2000] {
         lake.write(rows(start..start + 2000), WriteOptions::default()).await;
@@ -233,7 +231,7 @@ async fn a_users_keys_stand(lake: Lake) {
 async fn whose_the_keys_are_outlasts_the_history(lake: Lake) {
     let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
     for (key, start) in [("id", ROWS), ("part", ROWS + 500)] {
-        let by_hand = OptimizeOptions { target_file_size: Some(16_000), ..OptimizeOptions::zorder_by([key]) };
+        let by_hand = OptimizeOptions::zorder_by([key]).with_target_file_size(16_000);
         table.optimize(by_hand).await.unwrap();
         assert_eq!(maintain(&mut table, &queries).await.bytes_rewritten, 0);
         // Its own clustering of new rows hides the user's, as an expired history would.
@@ -243,12 +241,11 @@ async fn whose_the_keys_are_outlasts_the_history(lake: Lake) {
         assert_eq!((report.advice.zorder_by, report.committed), (names(key), false));
     }
     lake.sql("OPTIMIZE t ZORDER BY id; ALTER TABLE t SET TBLPROPERTIES ('lakeskip.zorderBy' = 'auto')").await;
-    let no_room = MaintainOptions { advise: advise(&queries), max_bytes: Some(1), ..MaintainOptions::default() };
+    let no_room = MaintainOptions::default().with_advise(advise(&queries)).with_max_bytes(1);
     assert_eq!(table.maintain(no_room).await.unwrap().bytes_rewritten, 0);
     assert_eq!(maintain(&mut table, &queries).await.advice.zorder_by, names("a"));
 
-    let no_room =
-        MaintainOptions { advise: advise(&lookups(&[("b", 20)])), max_bytes: Some(1), ..MaintainOptions::default() };
+    let no_room = MaintainOptions::default().with_advise(advise(&lookups(&[("b", 20)]))).with_max_bytes(1);
     assert_eq!(table.maintain(no_room).await.unwrap().advice.zorder_by, names("b"));
     let report = maintain(&mut table, &queries).await;
     assert_eq!((report.advice.zorder_by, report.bytes_rewritten), (names("a"), 0), "the files never left that order");
@@ -266,8 +263,8 @@ async fn the_latest_choice_of_a_user_stands(lake: Lake) {
         (format!("OPTIMIZE t ZORDER BY id; {}", set("'@.dataSkippingStatsColumns' = 'a'")), ""),
     ] {
         lake.sql(&statements).await;
-        let advise = AdviseOptions { target_file_size: (keys == "a").then_some(16_000), ..advise(&queries) };
-        let report = table.maintain(MaintainOptions { advise, ..MaintainOptions::default() }).await.unwrap();
+        let advise = advise(&queries).with_target_file_size((keys == "a").then_some(16_000));
+        let report = table.maintain(MaintainOptions::default().with_advise(advise)).await.unwrap();
         assert_eq!(report.advice.zorder_by, names(keys), "{statements}");
     }
     lake.sql(&format!("{auto}; {}; OPTIMIZE t ZORDER BY a", set("'lakeskip.zorderFileSize' = '20000'"))).await;
@@ -338,7 +335,7 @@ async fn a_range_of_partitions_needs_no_constants(lake: Lake) {
 async fn a_young_tables_file_size_does_not_bind_a_large_load(lake: Lake) {
     let properties = [("lakeskip.zorderBy", "a"), ("lakeskip.predictiveOptimization", "true")];
     let properties = properties.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-    let mut table = lake.write(rows(0..0), WriteOptions { properties, ..WriteOptions::default() }).await;
+    let mut table = lake.write(rows(0..0), WriteOptions::default().with_properties(properties)).await;
     assert!(
         !table
             .maintain(MaintainOptions::default())
@@ -348,8 +345,8 @@ async fn a_young_tables_file_size_does_not_bind_a_large_load(lake: Lake) {
             .contains_key("lakeskip.zorderFileSize")
     );
     lake.write(rows(0..10), WriteOptions::default()).await;
-    let advise = AdviseOptions { target_file_size: Some(1000), ..AdviseOptions::default() };
-    table.maintain(MaintainOptions { advise, ..MaintainOptions::default() }).await.unwrap();
+    let advise = AdviseOptions::default().with_target_file_size(1000);
+    table.maintain(MaintainOptions::default().with_advise(advise)).await.unwrap();
     assert_eq!(table.info().properties["lakeskip.zorderFileSize"], "1000");
     let files = lake.write(rows(0..ROWS), WriteOptions::default()).await.detail().await.unwrap().files;
     assert!((2..20).contains(&files), "{files}");
@@ -374,7 +371,7 @@ async fn without_a_workload_advice_guesses_and_maintain_does_not(lake: Lake) {
     let over = |salt, values| longs((0..ROWS).map(move |row| scattered(row, salt) % values));
     let mut table = lake.write(batch([("grade", over(1, 5)), ("userId", over(2, 5000))]), files_of(1000)).await;
     let elsewhere = ["SELECT * FROM other WHERE a = 1;".into(), "SELEC FROM;".into()];
-    let advice = table.advise(AdviseOptions { target_file_size: Some(2000), ..advise(&elsewhere) }).await.unwrap();
+    let advice = table.advise(advise(&elsewhere).with_target_file_size(2000)).await.unwrap();
     assert_eq!(
         (advice.evidence, advice.workload.other_tables, advice.workload.unparsed_lines),
         (Evidence::Data, 1, vec![2])
@@ -386,12 +383,13 @@ async fn without_a_workload_advice_guesses_and_maintain_does_not(lake: Lake) {
 async fn dry_runs_and_limits_hold(lake: Lake) {
     let mut table = table(&lake, partitioned_by(&["part"])).await;
     let (objects, most) = (lake.objects().await, table.detail().await.unwrap().bytes * 6 / 10);
-    let options = MaintainOptions { advise: advise(&lookups(&[("a", 10)])), dry_run: true, max_bytes: Some(most) };
+    let options =
+        MaintainOptions::default().with_advise(advise(&lookups(&[("a", 10)]))).with_dry_run(true).with_max_bytes(most);
     let planned = table.maintain(options.clone()).await.unwrap();
     assert_eq!((planned.committed, lake.objects().await), (false, objects));
     let mut runs = Vec::new();
     for _ in 0..3 {
-        let report = table.maintain(MaintainOptions { dry_run: false, ..options.clone() }).await.unwrap();
+        let report = table.maintain(options.clone().with_dry_run(false)).await.unwrap();
         assert!(
             report.bytes_rewritten <= most && (!runs.is_empty() || report.bytes_rewritten == planned.bytes_rewritten)
         );
@@ -427,8 +425,8 @@ async fn reads_are_recorded_only_when_enabled(lake: Lake) {
         let entry: serde_json::Value = serde_json::from_str(entry).unwrap();
         assert!((0.04..0.06).contains(&entry["selectivity"].as_f64().unwrap()), "{entry}");
     }
-    let advise = AdviseOptions { workload: None, ..advise(&[]) };
-    let advice = table.maintain(MaintainOptions { advise, ..MaintainOptions::default() }).await.unwrap().advice;
+    let advise = advise(&[]).with_workload(None);
+    let advice = table.maintain(MaintainOptions::default().with_advise(advise)).await.unwrap().advice;
     assert_eq!((advice.evidence, &*advice.zorder_by[0]), (Evidence::Record, "c"));
 
     let (entries, enabled) = (record(&lake).await, table.info().version);

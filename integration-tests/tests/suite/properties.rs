@@ -50,11 +50,8 @@ async fn a_list_takes_nested_and_quoted_names_in_any_case(lake: Lake) {
 
 async fn a_change_governs_later_writes_and_ends_skipping_on_dropped_columns(lake: Lake) {
     let rows = |start| batch([("a", longs(start..start + 20)), ("b", longs(start..start + 20))]);
-    lake.write(
-        rows(0),
-        WriteOptions { properties: [(lake.key("dataSkippingStatsColumns"), "a".into())].into(), ..files_of(10) },
-    )
-    .await;
+    lake.write(rows(0), files_of(10).with_properties([(lake.key("dataSkippingStatsColumns"), "a".into())].into()))
+        .await;
     assert_eq!((lake.kept("a = 1").await, lake.kept("b = 1").await), (1, 2));
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingStatsColumns' = 'b')").await;
     lake.write(rows(20), files_of(10)).await;
@@ -77,7 +74,7 @@ async fn iceberg_mirrors_a_list_and_undoes_only_its_own_keys() {
     let lake = Lake::new(Format::Iceberg);
     let own = [("write.metadata.metrics.default", "counts"), ("write.metadata.metrics.column.id", "full")];
     let properties: Properties = own.map(|(key, value)| (key.into(), value.into())).into();
-    lake.write(events(0..20), WriteOptions { properties: properties.clone(), ..files_of(10) }).await;
+    lake.write(events(0..20), files_of(10).with_properties(properties.clone())).await;
     assert_eq!((lake.kept("id = 1").await, lake.kept("user = -1").await), (1, 2));
 
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingStatsColumns' = 'kind')").await;

@@ -44,8 +44,7 @@ impl Operation {
 pub(crate) async fn prepared(format: Format) -> Lake {
     let lake = Lake::new(format);
     let properties = [(lake.key("dataSkippingNumIndexedCols"), "0".into())].into();
-    lake.write(events(0..30), WriteOptions { properties, max_rows_per_file: Some(5), ..partitioned_by(&["day"]) })
-        .await;
+    lake.write(events(0..30), partitioned_by(&["day"]).with_properties(properties).with_max_rows_per_file(5)).await;
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingNumIndexedCols' = 32)").await;
     lake
 }

@@ -94,11 +94,9 @@ fn random_options(generator: &mut Generator, lake: &Lake) -> WriteOptions {
         .nth(1)
         .filter(|(_, ty)| **ty != Type::Boolean)
         .map(|(name, _)| ("lakeskip.bloomFilterColumns".into(), name.into()));
-    WriteOptions {
-        properties: properties.into_iter().chain(bloom).collect(),
-        partition_by: split_names(generator.pick(partitions)),
-        ..WriteOptions::default()
-    }
+    WriteOptions::default()
+        .with_properties(properties.into_iter().chain(bloom).collect())
+        .with_partition_by(split_names(generator.pick(partitions)))
 }
 
 async fn check_predicates(generator: &mut Generator, table: &Table, rows: usize) {
@@ -131,12 +129,11 @@ async fn skipping_and_maintenance_never_change_rows(lake: Lake) {
         assert!(table.verify().await.unwrap().faults.is_empty());
 
         let keys: Vec<String> = generator.columns().skip(1).map(|(name, _)| name.to_owned()).collect();
-        let zorder_by = keys.into_iter().filter(|_| generator.random.random_bool(0.5)).collect();
+        let zorder_by: Vec<_> = keys.into_iter().filter(|_| generator.random.random_bool(0.5)).collect();
         let filter = generator.random.random_bool(0.3).then(|| generator.predicate(1));
-        table
-            .optimize(OptimizeOptions { zorder_by, filter, max_rows_per_file: Some(3), ..OptimizeOptions::default() })
-            .await
-            .unwrap();
+        let mut options = OptimizeOptions::zorder_by(zorder_by).with_max_rows_per_file(3);
+        options.filter = filter.map(Predicate::from);
+        table.optimize(options).await.unwrap();
         assert_eq!(lake.rows().await, written);
         check_predicates(&mut generator, &table, written.len()).await;
     }

@@ -42,24 +42,32 @@ impl Fixture {
 
     /// A copy of the table without the commits after a step.
     async fn at(&self, step: usize) -> Lake {
-        let (lake, mut pending) = (Lake::new(self.format), vec![self.folder.clone()]);
-        while let Some(path) = pending.pop() {
-            let name = path.strip_prefix(&self.folder).unwrap().to_str().unwrap();
-            if path.is_dir() {
-                pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-            } else if self.steps[step + 1..].iter().all(|later| later.commit != name) {
-                lake.storage.write(&lake.storage.child(name), std::fs::read(&path).unwrap().into()).await.unwrap();
+        let is_kept = |name: &str| self.steps[step + 1..].iter().all(|later| later.commit != name);
+        Lake::copy_of(&self.folder, self.format, is_kept).await
+    }
+}
+
+/// Each part applies the deletes of its own files.
+#[tokio::test]
+async fn the_parts_of_a_plan_apply_deletes() {
+    for fixture in ["delta", "iceberg_v2", "iceberg_v3"].map(Fixture::named) {
+        let mut has_seen_deletes = false;
+        for (place, step) in fixture.steps.iter().enumerate() {
+            let lake = fixture.at(place).await;
+            let plan = lake.open().await.plan_scan(ScanOptions::default().with_columns(["id", "kind"])).await.unwrap();
+            has_seen_deletes |= plan.files().iter().any(DataFile::has_deletes);
+            let mut rows = Vec::new();
+            for part in plan.split(std::num::NonZeroUsize::MAX).iter().rev() {
+                rows.extend(part.read().into_batches().await.unwrap().iter().flat_map(crate::lake::lines));
             }
+            assert_eq!(sorted(rows), sorted(step.rows.clone()), "{}", step.change);
         }
-        lake
+        assert!(has_seen_deletes);
     }
 }
 
 async fn rows(lake: &Lake) -> Vec<String> {
-    sorted(
-        scan(&lake.open().await, ScanOptions { columns: vec!["id".into(), "kind".into()], ..ScanOptions::default() })
-            .await,
-    )
+    sorted(scan(&lake.open().await, ScanOptions::default().with_columns(["id", "kind"])).await)
 }
 
 const ANALYZE: &str =
@@ -80,7 +88,7 @@ async fn every_version_survives_maintenance(fixture: &Fixture) {
 async fn every_version_survives_an_executor(fixture: &Fixture) {
     for (place, step) in fixture.steps.iter().enumerate() {
         let lake = fixture.at(place).await;
-        let mut table = std::sync::Arc::new(crate::spread::Elsewhere::new(&lake)).open().await;
+        let mut table = std::sync::Arc::new(crate::distributed::Elsewhere::new(&lake)).open().await;
         table.analyze(AnalyzeOptions::default()).await.unwrap();
         assert!(table.optimize(zorder(&["id"], 3)).await.unwrap().committed);
         assert_eq!(

@@ -13,6 +13,7 @@ use crate::ownership::hand_over_to_user;
 
 /// What a change of properties did.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct AlterReport {
     /// False if the properties were already as asked.
     pub committed: bool,

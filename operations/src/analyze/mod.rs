@@ -22,9 +22,16 @@ const FILES_PER_COMMIT: usize = 20_000;
 
 /// Which files to analyze.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct AnalyzeOptions {
     /// Reads only the files that lack a statistic of a selected column, and trusts the others.
     pub missing_only: bool,
+}
+
+impl AnalyzeOptions {
+    skipping_core::setters! {
+        with_missing_only => missing_only: bool;
+    }
 }
 
 /// What becomes of a file's statistics for columns outside the selection.
@@ -36,6 +43,7 @@ pub(crate) enum Unselected {
 
 /// What ANALYZE did.
 #[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
 pub struct AnalyzeReport {
     /// False if every file already had the right statistics.
     pub committed: bool,

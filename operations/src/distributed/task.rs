@@ -171,7 +171,7 @@ impl Task {
             let backend = open(storage, pin).await?.filter(|found| found.info().id == table.id);
             let backend = backend.ok_or_else(|| Error::new(ErrorKind::Conflict, "the table was replaced meanwhile"))?;
             let (settings, info) = (
-                Settings { threads: NonZeroUsize::MIN, memory_limit, executor: None, ..settings },
+                settings.with_threads(NonZeroUsize::MIN).with_memory_limit(memory_limit).with_executor(None),
                 backend.info().clone(),
             );
             Resources::run(&settings, &info, move |resources| {

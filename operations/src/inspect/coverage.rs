@@ -17,6 +17,7 @@ const MAX_RANGES: usize = 16_384;
 
 /// The statistics of a table, by column.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct StatsReport {
     /// The live files.
     pub files: u64,
@@ -26,6 +27,7 @@ pub struct StatsReport {
 
 /// The statistics of one column.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct ColumnCoverage {
     /// The name as SQL spells it.
     pub name: String,
@@ -47,6 +49,7 @@ pub struct ColumnCoverage {
 /// A table's format, version and size.
 #[derive(Debug, Clone, Serialize)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub struct TableDetail {
     pub format: &'static str,
     pub location: String,

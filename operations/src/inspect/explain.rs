@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use skipping_core::backend::{DataFile, FileFacts, FileRequest, TableInfo};
 use skipping_core::error::Result;
-use skipping_core::predicate::{Facts, Filter, ValueRange, Verdict};
+use skipping_core::predicate::{Facts, Filter, Predicate, ValueRange, Verdict};
 use skipping_core::property_change::statement_to_select;
 use skipping_core::schema::ColumnId;
 use skipping_core::stats::ColumnStats;
@@ -22,6 +22,7 @@ const MAX_CONDITIONS: usize = 64;
 
 /// How a predicate prunes a table.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct Explanation {
     /// The table's live files.
     pub files_total: u64,
@@ -35,6 +36,7 @@ pub struct Explanation {
 
 /// What is left after one level of pruning.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct Level {
     /// The level's name.
     pub level: &'static str,
@@ -48,6 +50,7 @@ pub struct Level {
 
 /// How one condition prunes.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct ConditionReport {
     /// The condition.
     pub condition: String,
@@ -59,6 +62,7 @@ pub struct ConditionReport {
 
 /// Files that survived a condition for one cause.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct Survivors {
     /// The cause.
     pub cause: Cause,
@@ -73,6 +77,7 @@ pub struct Survivors {
 /// Why a condition did not skip a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Cause {
     /// The expression says nothing about a range of values.
     CannotPrune,
@@ -100,9 +105,9 @@ impl Level {
     }
 }
 
-pub(crate) fn explain(table: &DynBackend, resources: &Resources, predicate: &str) -> Result<Explanation> {
+pub(crate) fn explain(table: &DynBackend, resources: &Resources, predicate: &Predicate) -> Result<Explanation> {
     let info = table.info();
-    let filter = Arc::new(Filter::parse(predicate, &info.schema)?);
+    let filter = Arc::new(predicate.bind(&info.schema)?);
     let conditions =
         if filter.conditions().len() > MAX_CONDITIONS { std::slice::from_ref(&*filter) } else { filter.conditions() };
     let request = request_for(info, Some(&filter));

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use skipping_core::backend::DataFile;
 use skipping_core::error::Result;
+use skipping_core::predicate::Predicate;
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
@@ -11,6 +12,7 @@ use crate::workload::record;
 
 /// The files that may hold matching rows.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct FilesReport {
     /// The table's live files.
     pub files_total: u64,
@@ -28,6 +30,7 @@ pub struct FilesReport {
 
 /// One kept file.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct FileEntry {
     /// An absolute path or a URL.
     pub path: String,
@@ -39,7 +42,7 @@ pub struct FileEntry {
     pub has_deletes: bool,
 }
 
-pub(crate) fn files(table: &DynBackend, resources: &Resources, predicate: Option<&str>) -> Result<FilesReport> {
+pub(crate) fn files(table: &DynBackend, resources: &Resources, predicate: Option<&Predicate>) -> Result<FilesReport> {
     let filter = bind(table.info(), predicate)?;
     let (kept, files_total) = matching_files(table, resources, filter.as_ref())?;
     if let Some(filter) = &filter {

@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use skipping_core::backend::{FileFacts, FileRequest};
 use skipping_core::error::Result;
-use skipping_core::predicate::{Facts, Span, Verdict};
+use skipping_core::predicate::{Facts, Predicate, Span, Verdict};
 use skipping_core::schema::Column;
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
@@ -15,17 +15,27 @@ use crate::listing::{bind, each_file, judge, request_for};
 
 /// What to draw.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct OutlineOptions {
     /// The columns of the boxes, as SQL spells them.
     pub columns: Vec<String>,
-    /// A SQL predicate to judge the files by.
-    pub filter: Option<String>,
+    /// A predicate to judge the files by.
+    pub filter: Option<Predicate>,
     /// The most boxes to give. Past that, they are a random choice of the files.
     pub max_boxes: usize,
 }
 
+impl OutlineOptions {
+    skipping_core::setters! {
+        with_columns => columns: names;
+        with_filter => filter: Option<Predicate>;
+        with_max_boxes => max_boxes: usize;
+    }
+}
+
 /// A table's files at a glance.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Outline {
     /// The live files.
     pub files: u64,
@@ -47,6 +57,7 @@ pub struct Outline {
 
 /// The range of a file on each column.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct FileBox {
     /// The least and the greatest value; `None` where it is unknown. A column without values has no range.
     pub ranges: Vec<Option<Span>>,
@@ -57,7 +68,7 @@ pub struct FileBox {
 pub(crate) fn outline(table: &DynBackend, resources: &Resources, options: &OutlineOptions) -> Result<Outline> {
     let info = table.info();
     let ids = options.columns.iter().map(|name| info.schema.find_named(name)).collect::<Result<Vec<_>>>()?;
-    let filter = bind(info, options.filter.as_deref())?;
+    let filter = bind(info, options.filter.as_ref())?;
     let mut request = FileRequest { filter: None, ..request_for(info, filter.as_ref()) };
     request.columns.extend(&ids);
     let mut outline = Outline {

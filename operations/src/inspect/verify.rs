@@ -18,6 +18,7 @@ const FILES_AT_ONCE: usize = 1024;
 
 /// What a check of the statistics found.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct VerifyReport {
     /// The files read.
     pub files_checked: u64,
@@ -27,6 +28,7 @@ pub struct VerifyReport {
 
 /// One wrong statistic.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct Fault {
     /// The file's absolute path or URL.
     pub path: String,

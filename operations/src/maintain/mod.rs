@@ -16,6 +16,7 @@ use crate::ownership::record_as_maintains;
 
 /// How to keep a table tuned.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct MaintainOptions {
     /// The queries to tune it for.
     pub advise: AdviseOptions,
@@ -25,8 +26,17 @@ pub struct MaintainOptions {
     pub max_bytes: Option<u64>,
 }
 
+impl MaintainOptions {
+    skipping_core::setters! {
+        with_advise => advise: AdviseOptions;
+        with_dry_run => dry_run: bool;
+        with_max_bytes => max_bytes: Option<u64>;
+    }
+}
+
 /// What upkeep did, or in a dry run would do.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct MaintainReport {
     /// Whether anything changed.
     pub committed: bool,

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use skipping_core::backend::{Change, DataFile, EqualityDeletes, FileRequest, NewFile, Operation, Partition, Rewrite};
 use skipping_core::error::Result;
+use skipping_core::predicate::Predicate;
 use skipping_core::properties::ZORDER_BY;
 use skipping_core::schema::ColumnId;
 use table_io::read::AbsentColumns;
@@ -29,9 +30,10 @@ pub(crate) use plan::OptimizePlan;
 
 /// What to rewrite, and how.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct OptimizeOptions {
-    /// A SQL predicate that chooses whole files: those that may hold a match. It never drops rows.
-    pub filter: Option<String>,
+    /// A predicate that chooses whole files: those that may hold a match. It never drops rows.
+    pub filter: Option<Predicate>,
     /// The columns to cluster by, as SQL spells them. Without any, the table's own keys
     /// apply, and without those small files are compacted.
     pub zorder_by: Vec<String>,
@@ -73,10 +75,23 @@ impl OptimizeOptions {
     pub fn zorder_by(keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { zorder_by: keys.into_iter().map(Into::into).collect(), ..Self::default() }
     }
+
+    skipping_core::setters! {
+        with_filter => filter: Option<Predicate>;
+        with_zorder_by => zorder_by: names;
+        with_full => full: bool;
+        with_dry_run => dry_run: bool;
+        with_target_file_size => target_file_size: Option<u64>;
+        with_max_rows_per_file => max_rows_per_file: Option<u64>;
+        with_max_bytes => max_bytes: Option<u64>;
+        with_commit_interval => commit_interval: Duration;
+        with_automatic => automatic: bool;
+    }
 }
 
 /// What OPTIMIZE did, or in a dry run would do.
 #[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
 pub struct OptimizeReport {
     /// False for a dry run, and if there was nothing to do.
     pub committed: bool,
@@ -238,7 +253,7 @@ fn commit_groups(
                 removed: kept().flat_map(|(group, _)| &group.files).map(|file| live[&file.key].clone()).collect(),
                 added: kept().flat_map(|(_, added)| added).cloned().collect(),
                 read_sequence: table.info().sequence,
-                filter: options.filter.clone(),
+                filter: options.filter.as_ref().map(Predicate::to_string),
                 keys: plan.order.keys.clone(),
                 // Keys that come from the table are nobody's new choice.
                 automatic: options.automatic

@@ -47,7 +47,7 @@ impl OptimizePlan {
     ) -> Result<Self> {
         let info = table.info();
         let order = clustering_spec(info, options)?;
-        let filter = bind(info, options.filter.as_deref())?;
+        let filter = bind(info, options.filter.as_ref())?;
         if let Some(unknown) = filter.iter().flat_map(|filter| filter.unknown_parts()).next() {
             return Err(Error::invalid(format!(
                 "cannot choose files by {unknown}, so every file would be rewritten; leave it out"

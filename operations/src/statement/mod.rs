@@ -34,6 +34,7 @@ pub enum TableName {
 
 /// What a statement does.
 #[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
 pub enum Action {
     /// `ALTER TABLE … SET` or `UNSET TBLPROPERTIES`, and `ENABLE` or `DISABLE PREDICTIVE OPTIMIZATION`.
     Alter(PropertyChange),
@@ -162,7 +163,7 @@ impl Cursor<'_> {
                 return self.expected("a predicate");
             };
             with_parsed(self.text, predicate.to_vec(), |_| Ok(()))?;
-            options.filter = Some(self.text[self.offset(first.span.start)..self.offset(last.span.end)].to_owned());
+            options.filter = Some(self.text[self.offset(first.span.start)..self.offset(last.span.end)].into());
             self.rest = rest;
         }
         if self.eat("ZORDER BY") {

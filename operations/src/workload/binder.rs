@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use skipping_core::predicate::{ColumnUse, Filter, Operator};
+use skipping_core::predicate::{ColumnUse, Operator, Predicate};
 use skipping_core::schema::Schema;
 
 use super::condition::Condition;
@@ -11,7 +11,7 @@ use super::spelling::Test;
 
 pub(super) struct Binder<'a> {
     schema: &'a Arc<Schema>,
-    /// Whether each test binds, and could skip a file.
+    /// Whether each test, known by its SQL, binds, and could skip a file.
     can_skip: HashMap<String, bool>,
 }
 
@@ -29,16 +29,16 @@ impl<'a> Binder<'a> {
     }
 
     fn can_skip(&mut self, test: &Test) -> bool {
-        let binds = || Filter::parse(&test.text, self.schema).is_ok_and(|filter| !filter.has_opaque_part());
-        self.knows(test) && *self.can_skip.entry(test.text.clone()).or_insert_with(binds)
+        let binds = || test.predicate.bind(self.schema).is_ok_and(|filter| !filter.has_opaque_part());
+        self.knows(test) && *self.can_skip.entry(test.predicate.to_string()).or_insert_with(binds)
     }
 
     /// The predicate of the tests whose constants are known, and the other tests.
-    pub(super) fn restrict(&mut self, condition: &Condition<Test>) -> (Option<String>, Vec<ColumnUse>) {
-        let known = condition.weakened(&mut |test| self.can_skip(test).then(|| test.text.clone()));
+    pub(super) fn restrict(&mut self, condition: &Condition<Test>) -> (Option<Predicate>, Vec<ColumnUse>) {
+        let known = condition.weakened(&mut |test| self.can_skip(test).then(|| test.predicate.clone()));
         let parts = if let Condition::All(parts) = condition { parts } else { std::slice::from_ref(condition) };
         let blanks: BTreeSet<ColumnUse> = parts.iter().filter_map(|part| self.blank(part)).collect();
-        (known.as_ref().map(text), blanks.into_iter().collect())
+        (known.map(combined), blanks.into_iter().collect())
     }
 
     fn blank(&mut self, condition: &Condition<Test>) -> Option<ColumnUse> {
@@ -58,13 +58,10 @@ impl<'a> Binder<'a> {
     }
 }
 
-fn text(condition: &Condition<String>) -> String {
-    let joined = |parts: &[Condition<String>], word: &str| {
-        parts.iter().map(|part| format!("({})", text(part))).collect::<Vec<_>>().join(word)
-    };
+fn combined(condition: Condition<Predicate>) -> Predicate {
     match condition {
-        Condition::All(parts) => joined(parts, " AND "),
-        Condition::Any(parts) => joined(parts, " OR "),
-        Condition::Test(test) => test.clone(),
+        Condition::All(parts) => Predicate::all(parts.into_iter().map(combined)),
+        Condition::Any(parts) => Predicate::any(parts.into_iter().map(combined)),
+        Condition::Test(test) => test,
     }
 }

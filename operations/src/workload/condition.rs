@@ -91,8 +91,8 @@ impl Condition<Expr> {
         name_of(left).zip(name_of(right))
     }
 
-    /// As text, which takes far less memory than a syntax tree.
-    pub(super) fn written(conditions: Vec<Self>) -> Condition<Test> {
+    /// As predicates, which take far less memory than a syntax tree.
+    pub(super) fn translated(conditions: Vec<Self>) -> Condition<Test> {
         Self::All(conditions).weakened(&mut Test::of).unwrap_or(Condition::All(Vec::new()))
     }
 }

@@ -19,7 +19,7 @@ use rand::seq::IndexedRandom;
 use serde::Serialize;
 use skipping_core::backend::TableInfo;
 use skipping_core::error::{Error, Result};
-use skipping_core::predicate::{ColumnUse, Filter};
+use skipping_core::predicate::{ColumnUse, Filter, Predicate};
 use skipping_core::schema::ColumnId;
 use skipping_core::sql::{on_large_stack, without_mark};
 use table_io::input::read_text;
@@ -38,7 +38,7 @@ const MAX_READS: usize = 4096;
 /// use operations::api::{AdviseOptions, Workload};
 ///
 /// let workload = Workload::parse("SELECT * FROM events e WHERE e.userId = 7; eventType = 'click'")?;
-/// let options = AdviseOptions { workload: Some(workload), ..AdviseOptions::default() };
+/// let options = AdviseOptions::default().with_workload(workload);
 /// # Ok::<(), operations::api::Error>(())
 /// ```
 #[derive(Debug, Clone)]
@@ -53,6 +53,7 @@ struct Statement {
 
 /// How much of a workload concerns a table.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct WorkloadSummary {
     /// The statements and predicates, or the recorded reads.
     pub statements: u64,
@@ -142,16 +143,18 @@ impl Workload {
                 summary.other_tables += 1;
             }
         }
-        let mut counts = BTreeMap::new();
+        // Reads that ask the same are one query, with their weights added up.
+        let mut distinct = BTreeMap::new();
         for (read, weight) in chosen(&reads) {
-            *counts.entry(binder.restrict(&read.condition)).or_insert(0.0) += weight;
+            let (known, blanks) = binder.restrict(&read.condition);
+            let identity = (known.as_ref().map(Predicate::to_string), blanks.clone());
+            let new_query = || {
+                let filter = known.and_then(|predicate| predicate.bind(&table.schema).ok());
+                Query { filter, blanks, selectivity: None, weight: 0.0 }
+            };
+            distinct.entry(identity).or_insert_with(new_query).weight += weight;
         }
-        let query = |((known, blanks), weight): ((Option<String>, Vec<ColumnUse>), f64)| {
-            let filter = known.and_then(|text| Filter::parse(&text, &table.schema).ok());
-            let query = Query { filter, blanks, selectivity: None, weight };
-            (!query.columns().is_empty()).then_some(query)
-        };
-        let queries: Vec<Query> = counts.into_iter().filter_map(query).collect();
+        let queries: Vec<Query> = distinct.into_values().filter(|query| !query.columns().is_empty()).collect();
         summary.filtered_reads = queries.iter().map(|query| query.weight).sum::<f64>().round() as u64;
         summary.unfiltered_reads = reads.len() as u64 - summary.filtered_reads;
         (queries, summary)

@@ -29,7 +29,7 @@ pub(super) fn bare_predicate(predicate: &Expr) -> Option<Read> {
     match predicate {
         Expr::Identifier(name) if name.quote_style == Some('"') && name.value.contains(' ') => None,
         Expr::Value(_) | Expr::Dictionary(_) | Expr::Map(_) | Expr::Tuple(_) | Expr::Array(_) => None,
-        _ => Some(Read { table: None, condition: Condition::written(Condition::conjuncts(predicate)) }),
+        _ => Some(Read { table: None, condition: Condition::translated(Condition::conjuncts(predicate)) }),
     }
 }
 
@@ -176,7 +176,7 @@ impl Walk {
                     Some(place) => self.query(&ctes[place].query, own, &columns_of(&ctes[place].alias), &ctes[..place]),
                     None => {
                         let table = table_name(&parts, args.as_ref());
-                        self.reads.push(Read { table: Some(table), condition: Condition::written(own) });
+                        self.reads.push(Read { table: Some(table), condition: Condition::translated(own) });
                     }
                 }
             }

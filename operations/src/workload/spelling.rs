@@ -2,8 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use skipping_core::predicate::Operator;
-use skipping_core::sql::{quote, unbracketed};
+use skipping_core::predicate::{Operator, Predicate, from_syntax};
+use skipping_core::sql::unbracketed;
 use skipping_core::value::time::Unit;
 use sqlparser::ast::*;
 
@@ -16,32 +16,34 @@ const LIST_PARAMETER_VALUES: usize = 4;
 #[derive(Debug)]
 pub(super) struct Test {
     pub(super) columns: Vec<Vec<String>>,
-    /// The test in our own dialect.
-    pub(super) text: String,
+    pub(super) predicate: Predicate,
     /// How it compares its one column with a constant, for where the constant is a parameter or unreadable.
     pub(super) operator: Option<Operator>,
 }
 
 impl Test {
     pub(super) fn of(test: &Expr) -> Option<Self> {
-        let (mut rewritten, mut columns) = (test.clone(), Vec::new());
-        // A placeholder is printed as it is, which makes it a way to print our own spelling.
-        let verbatim = |text: String| Expr::value(Value::Placeholder(text));
+        let mut rewritten = test.clone();
+        let mut columns = Vec::new();
+        // However the query quotes its names and its text, the predicate gets them in one way.
         each_part(&mut rewritten, |expr| {
             if let Some(name) = name_of(expr) {
                 let path: Vec<String> = name.iter().map(|part| part.value.clone()).collect();
-                *expr = verbatim(
-                    path.iter().map(|part| format!("`{}`", part.replace('`', "``"))).collect::<Vec<_>>().join("."),
-                );
+                *expr = Expr::CompoundIdentifier(path.iter().map(|part| Ident::with_quote('`', part)).collect());
                 columns.push(path);
             } else if let Expr::Value(ValueWithSpan { value, .. }) = expr
-                && let Some(text) = value.clone().into_string().filter(|_| !matches!(value, Value::HexStringLiteral(_)))
+                && !matches!(value, Value::HexStringLiteral(_))
+                && let Some(text) = value.clone().into_string()
             {
-                *expr = verbatim(quote(&text));
+                *value = Value::SingleQuotedString(text);
             }
         });
-        let operator = operator_of(test).filter(|_| columns.len() == 1);
-        (!columns.is_empty()).then(|| Self { columns, text: rewritten.to_string(), operator })
+        let operator = match columns.len() {
+            0 => return None,
+            1 => operator_of(test),
+            _ => None,
+        };
+        Some(Self { columns, predicate: from_syntax(&rewritten), operator })
     }
 }
 

@@ -22,7 +22,9 @@ fn filters(text: &str) -> Vec<String> {
     let (schema, workload) = (schema(), Workload::parse(text).unwrap());
     let reads = workload.0.iter().flat_map(|statement| statement.reads.as_ref().unwrap_or_else(|| panic!("{text}")));
     let ours = reads.filter(|read| read.table.as_ref().is_none_or(|name| name.last().unwrap() == "t"));
-    let text = |read: &Read| Binder::new(&schema).restrict(&read.condition).0.unwrap_or_default();
+    let text = |read: &Read| {
+        Binder::new(&schema).restrict(&read.condition).0.map(|known| known.to_string()).unwrap_or_default()
+    };
     ours.map(|read| text(read).replace(['`', '(', ')'], "")).collect()
 }
 
@@ -82,6 +84,11 @@ fn filters_reach_the_table_that_they_apply_to() {
         ("SELECT * FROM (SELECT a, b FROM u UNION ALL SELECT b, a FROM t) s WHERE a = 1", &["b = 1"]),
         ("SELECT * FROM (SELECT a, b FROM u UNION ALL BY NAME SELECT b, a FROM t) s WHERE a = 1", &["a = 1"]),
         ("SELECT * FROM (SELECT a::int, b FROM u UNION ALL SELECT a, b FROM t) s WHERE a = 1", &["a = 1"]),
+        (
+            "SELECT * FROM t WHERE floor(geo.lat) = 1 AND ceil(geo.lat, 1) > 0",
+            &["floorgeo.lat = 1 AND ceilgeo.lat, 1 > 0"],
+        ),
+        ("SELECT * FROM t, u WHERE a IS NOT DISTINCT FROM 1 AND other = 2", &["a <=> 1"]),
         ("date_trunc(day, MONTH) = '2024-05-01'", &["date_trunc'MONTH', day = '2024-05-01'"]),
         ("date_trunc(month, day) = '2024-05-01'", &["date_trunc'month', day = '2024-05-01'"]),
         ("date_trunc('month', day) = '2024-05-01'", &["date_trunc'month', day = '2024-05-01'"]),
@@ -223,7 +230,7 @@ fn an_exported_history_gives_the_queries_of_its_rows() {
         (Workload::parse_json(&rows.join("\r\n")), [1, 4, 5]),
         (Workload::parse_json(&format!("\u{feff}[\n{}]", rows.join(",\n"))), [2, 5, 6]),
     ] {
-        let filter = |reads: &Vec<Read>| Binder::new(&schema()).restrict(&reads[0].condition).0.unwrap();
+        let filter = |reads: &Vec<Read>| Binder::new(&schema()).restrict(&reads[0].condition).0.unwrap().to_string();
         let workload = workload.unwrap();
         let found: Vec<_> = workload.0.iter().map(|own| (own.line, own.reads.as_ref().map(filter))).collect();
         let expected = [Some("(`kind` IN ('a,b', '\"'))".to_owned()), None, Some("(`a` = 1)".to_owned())];
@@ -271,5 +278,5 @@ fn each_of_many_joined_tables_gets_only_its_own_conditions() {
     let workload = Workload::parse(&format!("SELECT * FROM t {joins} WHERE d499.id = 1")).unwrap();
     let reads = workload.0[0].reads.as_ref().unwrap();
     assert!(reads[1..].iter().all(|read| read.condition.tests().len() == 2));
-    assert_eq!(Binder::new(&schema()).restrict(&reads[0].condition).0.unwrap().replace('`', ""), "(a = 1)");
+    assert_eq!(Binder::new(&schema()).restrict(&reads[0].condition).0.unwrap().to_string().replace('`', ""), "(a = 1)");
 }

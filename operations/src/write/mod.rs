@@ -1,35 +1,34 @@
 //! Writing rows, in their order and in bounded memory, as one commit.
 
-use std::collections::HashMap;
+mod partitioned;
+
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::array::RecordBatchReader;
 use arrow::datatypes::SchemaRef;
 use serde::Serialize;
-use skipping_core::backend::{Change, NewFile, Operation, Partition, TableInfo};
+use skipping_core::backend::{Change, Operation, Partition, TableInfo};
 use skipping_core::error::{Error, ErrorKind, Result};
 use skipping_core::properties::{Properties, ZORDER_FILE_SIZE};
 use skipping_core::property_change::PropertyChange;
 use skipping_core::schema::{fields_from_arrow, require_shallow};
 use skipping_core::sql::quote;
-use skipping_core::value::{Value, values_of};
 use table_io::arrays::batch_bytes;
 use table_io::convert::{Conversion, Origin, pandas};
 use table_io::resources::{Resources, Sink};
 use table_io::source::{DynBackend, TableSource};
 use table_io::spill::Cells;
-use table_io::write::{Checksum, Output, Sizing, WrittenFiles};
+use table_io::write::{Output, Sizing};
 
 use crate::alter::changed_properties;
 use crate::commit::{commit, commit_files, require_writable};
 use crate::ownership::Ownership;
-use crate::rewrite::{Clusterer, ClusteringSpec, ResourceBudget, Scatter};
-
-/// Partitioned rows are written out whenever this much is waiting, which bounds the spill.
-const MAX_WAITING_BYTES: u64 = 16 << 30;
+use crate::rewrite::ClusteringSpec;
+use partitioned::write_partitioned;
 
 /// How to write rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct WriteOptions {
     /// The partition columns of a new table; on Iceberg also transforms such as `day(ts)`. For an
     /// existing table they must be its own, or empty.
@@ -42,8 +41,18 @@ pub struct WriteOptions {
     pub max_rows_per_file: Option<u64>,
 }
 
+impl WriteOptions {
+    skipping_core::setters! {
+        with_partition_by => partition_by: names;
+        with_properties => properties: Properties;
+        with_target_file_size => target_file_size: Option<u64>;
+        with_max_rows_per_file => max_rows_per_file: Option<u64>;
+    }
+}
+
 /// What a write did.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct WriteReport {
     /// False if there were no rows for a table that exists.
     pub committed: bool,
@@ -207,89 +216,4 @@ fn conform(
         }
     }
     Ok(())
-}
-
-/// Gathers each partition's rows before writing any, so that scattered input still gives few files
-/// and only one file is open on each thread. Where the waiting rows get an order, a partition with enough
-/// rows is clustered.
-fn write_partitioned(
-    table: &TableInfo,
-    resources: &Resources,
-    output: &Output,
-    sizing: Sizing,
-    order_for: impl Fn(&Cells, u64) -> Result<Option<ClusteringSpec>>,
-    batches: &mut dyn Iterator<Item = Result<RecordBatch>>,
-) -> Result<Vec<NewFile>> {
-    let mut batches = batches.peekable();
-    let mut read = Checksum::default();
-    let mut all_written = Vec::new();
-    while batches.peek().is_some() {
-        let cells = Cells::new(resources.memory.for_cells(), resources.memory.spill_dir().to_owned());
-        let (mut scatter, mut partitions) = (Scatter::new(&cells, resources), HashMap::new());
-        let mut waiting = 0;
-        while let Some(batch) = batches.next_if(|_| waiting < MAX_WAITING_BYTES).transpose()? {
-            let (position, numbers) = (waiting, partition_numbers(table, &batch, &mut partitions)?);
-            waiting += batch_bytes(&batch) as u64 + 1;
-            read.update(&batch);
-            scatter.add(batch, numbers, position, partitions.len())?;
-        }
-        scatter.flush()?;
-        let mut partitions: Vec<_> = partitions.into_iter().collect();
-        partitions.sort_by_key(|(_, number)| *number);
-        let order = order_for(&cells, (0..partitions.len()).map(|cell| cells.rows(cell) as u64).sum())?;
-        let shares_threads = order.is_some() && partitions.len() < resources.pool.threads();
-        let share = if shares_threads { ResourceBudget::all(resources) } else { ResourceBudget::one_thread(resources) };
-        let written = resources.pool.map(
-            resources.pool.threads() / share.lanes,
-            partitions.into_iter(),
-            |(values, number)| {
-                let partition = Partition { spec: table.spec, values };
-                if let Some(clusterer) =
-                    order.as_ref().map(|order| Clusterer { table, resources, output, order, share })
-                    && let Some(written) = clusterer.cluster_waiting(&cells, number as usize, &partition)?
-                {
-                    return Ok(written);
-                }
-                let mut writer = output.writer(&partition, sizing);
-                cells.drain(number as usize).try_for_each(|batch| writer.write(batch?))?;
-                writer.finish()
-            },
-        )?;
-        all_written.extend(written);
-    }
-    WrittenFiles::from_iter(all_written).verified(&read, table.schema.fields())
-}
-
-/// The number of each row's partition. New partitions are added to `partitions`.
-fn partition_numbers(
-    table: &TableInfo,
-    batch: &RecordBatch,
-    partitions: &mut HashMap<Vec<Option<Value>>, u32>,
-) -> Result<Vec<u32>> {
-    let fields = table.partition_fields(table.spec);
-    let arrays =
-        fields.iter().map(|field| field.source.map(|source| table.schema[source].values_in(batch)).transpose());
-    let arrays = arrays.collect::<Result<Vec<_>>>()?;
-    let mut columns: Vec<_> = arrays.iter().map(|array| array.as_deref().map(values_of)).collect();
-    let (mut numbers, mut values) = (Vec::with_capacity(batch.num_rows()), Vec::new());
-    for _ in 0..batch.num_rows() {
-        values.clear();
-        for (field, column) in fields.iter().zip(&mut columns) {
-            values.push(match (column.as_mut().and_then(Iterator::next).flatten(), &field.transform) {
-                (Some(value), Some(transform)) => Some(transform.apply(&value)?),
-                (Some(Value::Text(text)), _) if text.is_empty() && !table.format.has_empty_partition_values => {
-                    return Err(Error::new(ErrorKind::InvalidData, format!(
-                        "the partition column {} has an empty string, which {} would read back as null; replace it, or partition by another column",
-                        field.spelling, table.format.name
-                    )));
-                }
-                (value, _) => value,
-            });
-        }
-        let next = partitions.len() as u32;
-        numbers.push(
-            partitions.get(&values).copied().unwrap_or_else(|| *partitions.entry(values.clone()).or_insert(next)),
-        );
-    }
-    Ok(numbers)
 }

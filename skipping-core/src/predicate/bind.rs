@@ -1,66 +1,67 @@
-//! From SQL's syntax tree to bound expressions.
+//! From terms to bound expressions: names become columns, and types are checked and coerced.
 //!
 //! A construct that we do not know travels up as [`ErrorKind::Unsupported`] to the nearest
 //! condition, which becomes [`Expr::Unknown`]; the conditions beside it still prune.
 
 use chrono::{DateTime, Utc};
-use sqlparser::ast::{self, BinaryOperator, Expr as Ast, Spanned, UnaryOperator};
 
-use super::calls::{add_interval, boolean, call, case, like, unknown_function};
+use super::calls::{add_interval, boolean, call, case, like};
 use super::coerce::{Typed, arithmetic, compare, number};
 use super::expr::{Comparison, Expr};
 use super::function::{Arithmetic, Function};
-use super::literal::{Interval, constant, type_named};
+use super::term::{Kind, Term};
 use crate::error::{Error, ErrorKind, Result};
-use crate::schema::{Schema, Type};
-use crate::sql::{chain, point_at, unbracketed};
-
-/// How deep expressions may nest. A chain of ANDs, or of ORs, is one level however it is bracketed.
-const MAX_DEPTH: usize = 128;
+use crate::schema::{ColumnId, Schema, Type};
+use crate::sql::point_at;
+use crate::value::Value;
 
 /// How large a predicate may grow when IN, BETWEEN and CASE repeat their operand.
 const MAX_NODES: usize = 4_000_000;
 
-/// Binds each operand of the outermost AND, and gives it with its text.
-pub(super) fn conditions(ast: &Ast, text: &str, schema: &Schema, now: DateTime<Utc>) -> Result<Vec<(String, Expr)>> {
-    let mut binder = Binder { schema, now, text, depth: 0, nodes: 0, error_has_place: false };
-    chain(ast, &BinaryOperator::And).into_iter().map(|part| Ok((part.to_string(), binder.condition(part)?))).collect()
+/// Binds conditions that belong to one predicate.
+pub(super) fn conditions(terms: &[&Term], schema: &Schema, now: DateTime<Utc>) -> Result<Vec<Expr>> {
+    let mut binder = Binder { schema, now, source: "", nodes: 0, error_has_place: false };
+    terms.iter().map(|term| binder.condition(term)).collect()
 }
 
 struct Binder<'a> {
     schema: &'a Schema,
     now: DateTime<Utc>,
-    text: &'a str,
-    depth: usize,
+    /// The SQL that the term at hand came from; empty for one that was built in code.
+    source: &'a str,
     nodes: usize,
     error_has_place: bool,
 }
 
-impl Binder<'_> {
-    fn condition(&mut self, ast: &Ast) -> Result<Expr> {
-        match self.bind(ast).and_then(|operand| boolean(operand).map_err(|error| self.placed(error, ast))) {
+impl<'a> Binder<'a> {
+    fn condition(&mut self, term: &'a Term) -> Result<Expr> {
+        if let Kind::Written { source, term, .. } = &term.kind {
+            let outer = std::mem::replace(&mut self.source, source);
+            let bound = self.condition(term);
+            self.source = outer;
+            return bound;
+        }
+        match self.bind(term).and_then(|operand| boolean(operand).map_err(|error| self.placed(error, term))) {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Expr::Unknown(error.to_string())),
             result => result,
         }
     }
 
-    fn bind(&mut self, ast: &Ast) -> Result<Typed> {
-        if self.depth == MAX_DEPTH {
-            self.error_has_place = true;
-            return Err(Error::invalid(format!("the predicate nests more than {MAX_DEPTH} levels deep; flatten it")));
-        }
-        self.depth += 1;
-        let result = self.bind_node(unbracketed(ast));
-        self.depth -= 1;
-        result.map_err(|error| self.placed(error, ast))
+    fn conditions(&mut self, terms: &'a [Term]) -> Result<Vec<Expr>> {
+        terms.iter().map(|term| self.condition(term)).collect()
     }
 
-    /// Points an error at the innermost expression that gave it.
-    fn placed(&mut self, error: Error, ast: &Ast) -> Error {
-        if error.kind() == ErrorKind::Unsupported || std::mem::replace(&mut self.error_has_place, true) {
+    fn bind(&mut self, term: &'a Term) -> Result<Typed> {
+        self.bind_kind(term).map_err(|error| self.placed(error, term))
+    }
+
+    /// Points an error at the innermost term that gave it and has a place.
+    fn placed(&mut self, error: Error, term: &Term) -> Error {
+        if error.kind() == ErrorKind::Unsupported || self.error_has_place || term.place.line == 0 {
             return error;
         }
-        point_at(self.text, ast.span().start, error)
+        self.error_has_place = true;
+        point_at(self.source, term.place, error)
     }
 
     fn repeat(&mut self, operand: &Typed) -> Result<Typed> {
@@ -71,206 +72,141 @@ impl Binder<'_> {
         Ok(operand.clone())
     }
 
-    fn compare_to(&mut self, comparison: Comparison, operand: &Typed, other: &Ast) -> Result<Expr> {
+    fn compare_to(&mut self, comparison: Comparison, operand: &Typed, other: &'a Term) -> Result<Expr> {
         compare(comparison, self.repeat(operand)?, self.bind(other)?).map_err(|error| self.placed(error, other))
     }
 
-    fn bind_node(&mut self, ast: &Ast) -> Result<Typed> {
-        match ast {
-            Ast::Identifier(name) => self.column(std::slice::from_ref(name)),
-            Ast::CompoundIdentifier(names) => self.column(names),
-            Ast::Value(value) => self.require_unambiguous(value).and_then(|()| constant(&value.value)),
-            Ast::TypedString(typed) => self.cast(constant(&typed.value.value)?, &typed.data_type, false),
-            Ast::Cast { kind, expr, data_type, .. } => {
-                let operand = self.bind(expr)?;
-                self.cast(operand, data_type, *kind == ast::CastKind::TryCast)
+    fn bind_kind(&mut self, term: &'a Term) -> Result<Typed> {
+        let test = match &term.kind {
+            Kind::Column(path) => return Ok(self.column(self.schema.find(path)?)),
+            Kind::Named(name) => return Ok(self.column(self.schema.find_named(name)?)),
+            Kind::Word(word) => return self.word(word),
+            Kind::Null => return Ok(Typed::NULL),
+            Kind::Constant(value, ty) => {
+                self.require_unambiguous(value, term)?;
+                return Ok(Typed::constant(value.clone(), Type::clone(ty)));
             }
-            Ast::UnaryOp { op: UnaryOperator::Plus, expr } => number(self.bind(expr)?),
-            Ast::UnaryOp { op: UnaryOperator::Minus, expr } => {
-                number(self.bind(expr)?).map(|operand| operand.clone().call(Function::Negate, operand.ty))
+            Kind::Interval(_) => {
+                return Err(Error::invalid("an interval can only be added to or taken from a date or timestamp"));
             }
-            Ast::BinaryOp { left, op: BinaryOperator::StringConcat, right } => self.call("concat", [&**left, right]),
-            Ast::BinaryOp { left, op, right } if let Some(operator) = operator(op) => {
-                self.arithmetic(operator, left, right)
+            Kind::Cast { operand, ty, or_null } => {
+                let operand = self.bind(operand)?;
+                let ty = Result::clone(ty)?;
+                return if *or_null { operand.try_cast(&ty) } else { operand.cast(&ty) };
             }
-            Ast::Function(function) => self.function(function),
-            // Unlike the function `second`, this would keep the fraction.
-            Ast::Extract { field: ast::DateTimeField::Second | ast::DateTimeField::Seconds, .. } => {
-                Err(unknown_function("extract(SECOND …)"))
+            Kind::Plus(operand) => return number(self.bind(operand)?),
+            Kind::Minus(operand) => {
+                let operand = number(self.bind(operand)?)?;
+                let ty = operand.ty.clone();
+                return Ok(operand.call(Function::Negate, ty));
             }
-            Ast::Extract { field, expr, .. } => self.call(&field.to_string().to_lowercase(), [&**expr]),
-            Ast::Case { operand, conditions, else_result, .. } => {
-                let operand = operand.as_ref().map(|operand| self.bind(operand)).transpose()?;
-                let mut branches = Vec::new();
-                for ast::CaseWhen { condition, result } in conditions {
-                    let when = match &operand {
-                        Some(operand) => self.compare_to(Comparison::EQUAL, operand, condition)?,
-                        None => self.condition(condition)?,
-                    };
-                    branches.push((when, self.bind(result)?));
-                }
-                case(branches, else_result.as_ref().map_or(Ok(Typed::NULL), |otherwise| self.bind(otherwise))?)
-            }
-            Ast::Substring { expr, substring_from, substring_for, .. } => self.call(
-                "substring",
-                [&**expr].into_iter().chain(substring_from.as_deref()).chain(substring_for.as_deref()),
-            ),
-            Ast::Interval(_) => {
-                Err(Error::invalid("an interval can only be added to or taken from a date or timestamp"))
-            }
-            test => self.test(test).map(Typed::condition),
-        }
-    }
+            Kind::Arithmetic(operator, left, right) => return self.arithmetic(*operator, left, right),
+            Kind::Call(name, arguments) => return self.call(name, arguments),
+            Kind::Case { operand, branches, otherwise } => return self.case(operand.as_deref(), branches, otherwise),
+            Kind::Failed(error) => return Err(error.clone()),
 
-    fn test(&mut self, ast: &Ast) -> Result<Expr> {
-        let unless = |negated: bool, test: Expr| if negated { test.negated() } else { test };
-        let holds = |test: Expr| Expr::coalesce(vec![test, Expr::boolean(false)]);
-        Ok(match ast {
-            Ast::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
-                let terms = chain(ast, op).into_iter().map(|term| self.condition(term)).collect::<Result<_>>()?;
-                if *op == BinaryOperator::And { Expr::and(terms) } else { Expr::or(terms) }
-            }
-            Ast::UnaryOp { op: UnaryOperator::Not | UnaryOperator::BangNot, expr } => self.condition(expr)?.negated(),
-            Ast::BinaryOp { left, op, right } if let Some(comparison) = comparison(op) => {
+            Kind::Written { .. } => self.condition(term)?,
+            Kind::And(terms) => Expr::and(self.conditions(terms)?),
+            Kind::Or(terms) => Expr::or(self.conditions(terms)?),
+            Kind::Not(operand) => self.condition(operand)?.negated(),
+            Kind::Compare(comparison, left, right) => {
                 let left = self.bind(left)?;
-                self.compare_to(comparison, &left, right)?
+                self.compare_to(*comparison, &left, right)?
             }
-            Ast::BinaryOp { left, op: BinaryOperator::Spaceship, right } | Ast::IsNotDistinctFrom(left, right) => {
-                self.null_safe_equal(left, right)?
-            }
-            Ast::IsDistinctFrom(left, right) => self.null_safe_equal(left, right)?.negated(),
-            Ast::IsNull(operand) | Ast::IsUnknown(operand) => self.bind(operand)?.expr.null_test(),
-            Ast::IsNotNull(operand) | Ast::IsNotUnknown(operand) => self.bind(operand)?.expr.null_test().negated(),
-            Ast::IsTrue(operand) => holds(self.condition(operand)?),
-            Ast::IsNotTrue(operand) => holds(self.condition(operand)?).negated(),
-            Ast::IsFalse(operand) => holds(self.condition(operand)?.negated()),
-            Ast::IsNotFalse(operand) => holds(self.condition(operand)?.negated()).negated(),
-            Ast::InList { expr, list, negated } => {
-                let operand = self.bind(expr)?;
+            Kind::NullSafeEqual(left, right) => self.null_safe_equal(left, right)?,
+            Kind::IsNull(operand) => self.bind(operand)?.expr.null_test(),
+            Kind::IsTrue(operand) => Expr::coalesce(vec![self.condition(operand)?, Expr::boolean(false)]),
+            Kind::In(operand, list) => {
+                let operand = self.bind(operand)?;
                 let tests = list.iter().map(|item| self.compare_to(Comparison::EQUAL, &operand, item));
-                unless(*negated, Expr::or(tests.collect::<Result<_>>()?))
+                Expr::or(tests.collect::<Result<_>>()?)
             }
-            Ast::Between { expr, negated, low, high } => {
-                let operand = self.bind(expr)?;
+            Kind::Between { operand, low, high } => {
+                let operand = self.bind(operand)?;
                 let from = self.compare_to(Comparison::AT_LEAST, &operand, low)?;
-                unless(*negated, Expr::and(vec![from, self.compare_to(Comparison::AT_MOST, &operand, high)?]))
+                let to = self.compare_to(Comparison::AT_MOST, &operand, high)?;
+                Expr::and(vec![from, to])
             }
-            Ast::Like { negated, any: false, expr, pattern, escape_char }
-            | Ast::ILike { negated, any: false, expr, pattern, escape_char } => {
-                let escape = escape_char.clone().and_then(ast::ValueWithSpan::into_string).unwrap_or("\\".into());
-                let escape = escape.parse().map_err(|_| Error::invalid("ESCAPE takes one character"))?;
-                let (text, any_case) = (self.bind(expr)?, matches!(ast, Ast::ILike { .. }));
-                unless(*negated, like(self.repeat(&text)?, &self.bind(pattern)?, escape, any_case)?)
+            Kind::Like { text, pattern, escape, any_case } => {
+                let text = self.bind(text)?;
+                like(self.repeat(&text)?, &self.bind(pattern)?, *escape, *any_case)?
             }
-            other => return Err(Error::unsupported(format!("the expression {:.60}", other.to_string()))),
-        })
+        };
+        Ok(Typed::condition(test))
     }
 
-    fn null_safe_equal(&mut self, left: &Ast, right: &Ast) -> Result<Expr> {
-        let (left, right) = (self.bind(left)?, self.bind(right)?);
+    fn case(&mut self, operand: Option<&'a Term>, branches: &'a [(Term, Term)], otherwise: &'a Term) -> Result<Typed> {
+        let operand = operand.map(|operand| self.bind(operand)).transpose()?;
+        let mut bound = Vec::new();
+        for (when, then) in branches {
+            let when = match &operand {
+                Some(operand) => self.compare_to(Comparison::EQUAL, operand, when)?,
+                None => self.condition(when)?,
+            };
+            bound.push((when, self.bind(then)?));
+        }
+        case(bound, self.bind(otherwise)?)
+    }
+
+    fn null_safe_equal(&mut self, left: &'a Term, right: &'a Term) -> Result<Expr> {
+        let left = self.bind(left)?;
+        let right = self.bind(right)?;
         let equal = compare(Comparison::EQUAL, self.repeat(&left)?, self.repeat(&right)?)?;
         Ok(Expr::coalesce(vec![equal, Expr::and(vec![left.expr.null_test(), right.expr.null_test()])]))
     }
 
     /// Here `"text"` is a string, but in most dialects it is a column, and would silently match nothing.
-    fn require_unambiguous(&self, constant: &ast::ValueWithSpan) -> Result<()> {
-        let (ast::Value::SingleQuotedString(text), start) = (&constant.value, constant.span.start) else {
-            return Ok(());
+    fn require_unambiguous(&self, value: &Value, term: &Term) -> Result<()> {
+        let Value::Text(text) = value else { return Ok(()) };
+        let first_character = || {
+            let line = self.source.lines().nth((term.place.line as usize).checked_sub(1)?)?;
+            line.chars().nth(term.place.column as usize - 1)
         };
-        let first_character =
-            || self.text.lines().nth((start.line as usize).checked_sub(1)?)?.chars().nth(start.column as usize - 1);
         if self.schema.has_path(std::slice::from_ref(text)) && first_character() == Some('"') {
             return Err(Error::invalid(format!("\"{text}\" could be the column or text; write `{text}` or '{text}'")));
         }
         Ok(())
     }
 
-    fn column(&mut self, names: &[ast::Ident]) -> Result<Typed> {
-        match (self.schema.find(&names.iter().map(|name| name.value.clone()).collect::<Vec<_>>()), names) {
-            (Ok(id), _) => Ok(match &self.schema[id].field.ty {
-                Type::Void => Typed::NULL,
-                ty => Typed { expr: Expr::Column(id), ty: ty.clone() },
-            }),
-            // `current_date` and its like need no brackets.
-            (Err(error), [name]) if name.quote_style.is_none() && name.value.to_lowercase().starts_with("current_") => {
-                call(&name.value.to_lowercase(), &[], self.now).map_err(|_| error)
-            }
-            (Err(error), [name]) if name.quote_style.is_none() && !error.to_string().ends_with('?') => {
-                Err(error.hint("text needs 'single quotes'"))
-            }
-            (Err(error), _) => Err(error),
+    fn column(&self, id: ColumnId) -> Typed {
+        match &self.schema[id].field.ty {
+            Type::Void => Typed::NULL,
+            ty => Typed { expr: Expr::Column(id), ty: ty.clone() },
         }
     }
 
-    fn cast(&self, operand: Typed, name: &ast::DataType, or_null: bool) -> Result<Typed> {
-        let ty = type_named(name).ok_or_else(|| Error::unsupported(format!("a cast to {name}")))?;
-        if or_null { operand.try_cast(&ty) } else { operand.cast(&ty) }
-    }
-
-    fn arithmetic(&mut self, operator: Arithmetic, left: &Ast, right: &Ast) -> Result<Typed> {
-        match (operator, unbracketed(left), unbracketed(right)) {
-            (Arithmetic::Add, time, Ast::Interval(span)) | (Arithmetic::Add, Ast::Interval(span), time) => {
-                add_interval(self.bind(time)?, Interval::parse(span)?)
-            }
-            (Arithmetic::Subtract, time, Ast::Interval(span)) => {
-                add_interval(self.bind(time)?, Interval::parse(span)?.negated())
-            }
-            _ => match (operator, self.bind(left)?, self.bind(right)?) {
-                (Arithmetic::Add | Arithmetic::Subtract, date, days)
-                    if date.ty == Type::Date && days.ty.is_integer() =>
-                {
-                    call(if operator == Arithmetic::Add { "date_add" } else { "date_sub" }, &[date, days], self.now)
-                }
-                (_, left, right) => arithmetic(operator, left, right),
-            },
-        }
-    }
-
-    fn function(&mut self, function: &ast::Function) -> Result<Typed> {
-        let name = function.name.to_string().to_lowercase();
-        let arguments = match &function.args {
-            ast::FunctionArguments::None => &[][..],
-            ast::FunctionArguments::List(list) if function.over.is_none() => &list.args,
-            _ => return Err(unknown_function(&name)),
+    fn word(&self, word: &str) -> Result<Typed> {
+        let no_column = match self.schema.find(&[word.to_owned()]) {
+            Ok(id) => return Ok(self.column(id)),
+            Err(error) => error,
         };
-        let plain = arguments.iter().map(|argument| match argument {
-            ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(argument)) => Ok(argument),
-            _ => Err(unknown_function(&name)),
-        });
-        let plain = plain.collect::<Result<Vec<_>>>()?;
-        // A first argument such as DAY in `timestampadd(DAY, 1, ts)` is a keyword, not a column.
-        let takes_keyword = ["timestampadd", "timestampdiff", "dateadd", "datediff", "date_add", "date_diff"];
-        if plain.len() == 3 && takes_keyword.contains(&name.as_str()) {
-            return Err(unknown_function(&format!("{name} with 3 arguments")));
+        // `current_date` and its like need no brackets.
+        if word.to_lowercase().starts_with("current_") {
+            return call(&word.to_lowercase(), &[], self.now).map_err(|_| no_column);
         }
-        self.call(&name, plain)
+        let suggests_a_column = no_column.to_string().ends_with('?');
+        Err(if suggests_a_column { no_column } else { no_column.hint("text needs 'single quotes'") })
     }
 
-    fn call<'b>(&mut self, name: &str, arguments: impl IntoIterator<Item = &'b Ast>) -> Result<Typed> {
-        let arguments = arguments.into_iter().map(|argument| self.bind(argument).and_then(|bound| self.repeat(&bound)));
+    fn arithmetic(&mut self, operator: Arithmetic, left: &'a Term, right: &'a Term) -> Result<Typed> {
+        match (operator, &left.kind, &right.kind) {
+            (Arithmetic::Add, _, Kind::Interval(span)) => return add_interval(self.bind(left)?, *span),
+            (Arithmetic::Add, Kind::Interval(span), _) => return add_interval(self.bind(right)?, *span),
+            (Arithmetic::Subtract, _, Kind::Interval(span)) => return add_interval(self.bind(left)?, span.negated()),
+            _ => {}
+        }
+        let left = self.bind(left)?;
+        let right = self.bind(right)?;
+        let counts_days = left.ty == Type::Date && right.ty.is_integer();
+        match operator {
+            Arithmetic::Add if counts_days => call("date_add", &[left, right], self.now),
+            Arithmetic::Subtract if counts_days => call("date_sub", &[left, right], self.now),
+            _ => arithmetic(operator, left, right),
+        }
+    }
+
+    fn call(&mut self, name: &str, arguments: &'a [Term]) -> Result<Typed> {
+        let arguments = arguments.iter().map(|argument| self.bind(argument).and_then(|bound| self.repeat(&bound)));
         call(name, &arguments.collect::<Result<Vec<_>>>()?, self.now)
     }
-}
-
-fn operator(op: &BinaryOperator) -> Option<Arithmetic> {
-    Some(match op {
-        BinaryOperator::Plus => Arithmetic::Add,
-        BinaryOperator::Minus => Arithmetic::Subtract,
-        BinaryOperator::Multiply => Arithmetic::Multiply,
-        BinaryOperator::Divide => Arithmetic::Divide,
-        BinaryOperator::Modulo => Arithmetic::Remainder,
-        _ => return None,
-    })
-}
-
-fn comparison(op: &BinaryOperator) -> Option<Comparison> {
-    Some(match op {
-        BinaryOperator::Eq => Comparison::EQUAL,
-        BinaryOperator::NotEq => Comparison::EQUAL.negated(),
-        BinaryOperator::GtEq => Comparison::AT_LEAST,
-        BinaryOperator::Lt => Comparison::AT_LEAST.negated(),
-        BinaryOperator::LtEq => Comparison::AT_MOST,
-        BinaryOperator::Gt => Comparison::AT_MOST.negated(),
-        _ => return None,
-    })
 }

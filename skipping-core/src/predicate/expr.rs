@@ -44,6 +44,9 @@ impl Comparison {
     pub(super) const EQUAL: Self = Self { less: false, equal: true, greater: false };
     pub(super) const AT_LEAST: Self = Self { less: false, equal: true, greater: true };
     pub(super) const AT_MOST: Self = Self::AT_LEAST.swapped();
+    pub(super) const NOT_EQUAL: Self = Self { less: true, equal: false, greater: true };
+    pub(super) const LESS: Self = Self { less: true, equal: false, greater: false };
+    pub(super) const GREATER: Self = Self::LESS.swapped();
 
     pub(super) const fn swapped(self) -> Self {
         Self { less: self.greater, greater: self.less, ..self }

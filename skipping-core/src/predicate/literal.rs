@@ -2,23 +2,24 @@
 
 use sqlparser::ast::{self, DataType, ExactNumberInfo, TimezoneInfo, UnaryOperator};
 
-use super::coerce::{Typed, not_a};
+use super::coerce::not_a;
+use super::term::Kind;
 use crate::error::{Error, Result};
 use crate::schema::Type;
 use crate::value::Value;
 use crate::value::number::{Decimal, MAX_DIGITS};
 use crate::value::time::Unit;
 
-pub(super) fn constant(value: &ast::Value) -> Result<Typed> {
+pub(super) fn constant(value: &ast::Value) -> Result<Kind> {
     Ok(match value {
-        ast::Value::Null => Typed::NULL,
-        ast::Value::Boolean(value) => Typed::constant(Value::Bool(*value), Type::Boolean),
-        ast::Value::SingleQuotedString(text) => Typed::constant(Value::Text(text.clone()), Type::String),
+        ast::Value::Null => Kind::Null,
+        ast::Value::Boolean(value) => Kind::constant(Value::Bool(*value), Type::Boolean),
+        ast::Value::SingleQuotedString(text) => Kind::constant(Value::Text(text.clone()), Type::String),
         ast::Value::HexStringLiteral(hex) => {
-            Typed::constant(Value::from_hex(hex).ok_or_else(|| not_a(hex, &Type::Binary))?, Type::Binary)
+            Kind::constant(Value::from_hex(hex).ok_or_else(|| not_a(hex, &Type::Binary))?, Type::Binary)
         }
         ast::Value::Number(text, _) if text.contains(['e', 'E']) => {
-            Typed::constant(Value::Float(text.parse().map_err(|_| not_a(text, &Type::Double))?), Type::Double)
+            Kind::constant(Value::Float(text.parse().map_err(|_| not_a(text, &Type::Double))?), Type::Double)
         }
         ast::Value::Number(text, _) => exact_number(text).ok_or_else(|| {
             Error::invalid(format!("{text} has more than {MAX_DIGITS} digits; write it with an exponent, as a double"))
@@ -27,17 +28,17 @@ pub(super) fn constant(value: &ast::Value) -> Result<Typed> {
     })
 }
 
-fn exact_number(text: &str) -> Option<Typed> {
+fn exact_number(text: &str) -> Option<Kind> {
     let Decimal { digits, scale } = Decimal::parse(text)?;
     let scale = u8::try_from(scale).ok()?;
     let precision = (digits.checked_ilog10().unwrap_or(0) as u8 + 1).max(scale);
     let integer = [Type::Int, Type::Long].into_iter().find(|ty| !text.contains('.') && ty.holds(digits));
     (precision <= MAX_DIGITS)
-        .then(|| Typed::constant(Value::Int(digits), integer.unwrap_or(Type::Decimal { precision, scale })))
+        .then(|| Kind::constant(Value::Int(digits), integer.unwrap_or(Type::Decimal { precision, scale })))
 }
 
 /// A span of calendar months and of nanoseconds.
-#[derive(Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Interval {
     pub(super) months: i32,
     pub(super) nanos: i128,
@@ -108,6 +109,8 @@ pub(super) fn simple_type(name: &str) -> Option<Type> {
         "time" => Type::Time,
         "timestamp" | "timestamp_ltz" | "to_timestamp" => Type::TIMESTAMP,
         "timestamp_ntz" | "to_timestamp_ntz" => Type::TIMESTAMP_NTZ,
+        "timestamp_ns" => Type::Timestamp { zoned: true, nanos: true },
+        "timestamp_ntz_ns" => Type::Timestamp { zoned: false, nanos: true },
         _ => return None,
     })
 }

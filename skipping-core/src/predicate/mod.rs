@@ -1,21 +1,28 @@
 //! Predicates: bound once, then used both to prune and to filter rows.
 //!
+//! A [`Predicate`] comes from SQL or from the builder. Binding it to a schema gives a [`Filter`].
+//!
 //! Pruning is the row filter run on ranges instead of values. For each sub-expression it works out
 //! what the rows of a container *could* give: which values, whether null, whether NaN. A container
 //! is skipped only if no row could make the predicate true. Both sides call the same [`Function`]s
-//! and the same [`Value::compare`](crate::Value::compare), so they cannot disagree on meaning.
+//! and the same [`Value::compare`](crate::value::Value::compare), so they cannot disagree on meaning.
 //!
 //! [`Function`]: function::Function
 
 mod bind;
+mod builder;
 mod calls;
 mod coerce;
+mod constants;
+mod display;
 mod expr;
+mod from_sql;
 mod function;
 mod literal;
 mod range;
 mod rows;
 mod set;
+mod term;
 mod uses;
 mod verdict;
 
@@ -27,13 +34,16 @@ use chrono::{DateTime, Utc};
 
 use crate::error::{Error, Result};
 use crate::schema::{ColumnId, Schema};
-use crate::sql::with_expression;
+use crate::sql::on_large_stack;
+pub use builder::{Operand, Predicate, col, lit};
 use expr::Expr;
+pub use from_sql::from_syntax;
 pub use range::ValueRange;
+use term::Term;
 pub use uses::{ColumnUse, Operator, Span, Test};
 pub use verdict::{Facts, Verdict};
 
-/// A SQL predicate, bound to a schema.
+/// A [`Predicate`], bound to a schema.
 ///
 /// ```
 /// use skipping_core::predicate::{Facts, Filter, ValueRange, Verdict};
@@ -63,18 +73,20 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Parses and binds a predicate. `current_timestamp()` is fixed at this moment.
+    /// Parses and [binds](Predicate::bind) SQL.
     pub fn parse(text: &str, schema: &Arc<Schema>) -> Result<Self> {
-        Self::parse_at(text, schema, Utc::now())
+        Predicate::parse(text)?.bind(schema)
     }
 
-    /// Like [`Self::parse`], with a given moment for `current_timestamp()`.
-    pub(crate) fn parse_at(text: &str, schema: &Arc<Schema>, now: DateTime<Utc>) -> Result<Self> {
-        let parts = with_expression(text, |ast, text| bind::conditions(ast, text, schema, now))?;
-        let root = Expr::and(parts.iter().map(|(_, expr)| expr.clone()).collect());
-        let several = parts.len() > 1;
-        let conditions = parts.into_iter().filter(|_| several).map(|(text, expr)| Self::new(schema, text, expr));
-        Ok(Self { conditions: conditions.collect(), ..Self::new(schema, text.trim().to_owned(), root) })
+    fn bind(whole: &Term, schema: &Arc<Schema>, now: DateTime<Utc>) -> Result<Self> {
+        let terms = whole.conditions();
+        let bound = on_large_stack(|| bind::conditions(&terms, schema, now))?;
+        let mut filter = Self::new(schema, whole.to_string(), Expr::and(bound.clone()));
+        if terms.len() > 1 {
+            let condition = |(term, expr): (&Term, Expr)| Self::new(schema, term.to_string(), expr);
+            filter.conditions = terms.into_iter().zip(bound).map(condition).collect();
+        }
+        Ok(filter)
     }
 
     fn new(schema: &Arc<Schema>, text: String, root: Expr) -> Self {

@@ -33,7 +33,7 @@ impl Facts for Bounds<'_> {
 }
 
 fn parse(predicate: &str) -> Result<Filter> {
-    Filter::parse_at(predicate, &schema(), "2024-06-15T12:00:00Z".parse().unwrap())
+    Filter::bind(Predicate::parse(predicate)?.term(), &schema(), "2024-06-15T12:00:00Z".parse().unwrap())
 }
 
 fn verdict(predicate: &str, bounds: &str) -> Verdict {

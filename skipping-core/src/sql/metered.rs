@@ -67,6 +67,19 @@ impl Dialect for Metered {
         self.inner.parse_prefix(parser)
     }
 
+    /// The parser's own `IS DISTINCT FROM` takes a following AND or OR into its right side, which no dialect does.
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Parsed<Expr> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return self.inner.parse_infix(parser, left, precedence);
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| test(Box::new(left.clone()), Box::new(right))))
+    }
+
     forward! {
         fn dialect() -> TypeId;
         fn is_delimited_identifier_start(character: char) -> bool;
@@ -76,7 +89,6 @@ impl Dialect for Metered {
         fn is_identifier_start(character: char) -> bool;
         fn is_identifier_part(character: char) -> bool;
         fn is_custom_operator_part(character: char) -> bool;
-        fn parse_infix(parser: &mut Parser, left: &Expr, precedence: u8) -> Parsed<Expr>;
         fn get_next_precedence(parser: &Parser) -> Parsed<u8>;
         fn get_next_precedence_default(parser: &Parser) -> Result<u8, ParserError>;
         fn parse_statement(parser: &mut Parser) -> Parsed<Statement>;

@@ -100,22 +100,6 @@ impl Dialect for Databricks {
         true
     }
 
-    /// The parser's own `IS DISTINCT FROM` takes a following AND or OR into its right side.
-    fn parse_infix(
-        &self,
-        parser: &mut Parser,
-        left: &ast::Expr,
-        precedence: u8,
-    ) -> Option<Result<ast::Expr, ParserError>> {
-        use Keyword::{DISTINCT, FROM, IS, NOT};
-        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
-            ast::Expr::IsDistinctFrom
-        } else {
-            parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]).then_some(ast::Expr::IsNotDistinctFrom)?
-        };
-        Some(parser.parse_subexpr(precedence).map(|right| test(Box::new(left.clone()), Box::new(right))))
-    }
-
     /// Otherwise a failed parse is retried with the keyword as a name, at every level of nesting.
     fn is_reserved_for_identifier(&self, _: Keyword) -> bool {
         true

@@ -5,16 +5,17 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
+use arrow::row::Rows;
 use roaring::RoaringTreemap;
 use skipping_core::backend::{EqualityDelete, EqualityDeletes, EqualitySeries};
 use skipping_core::error::{Error, Result};
 use skipping_core::schema::{Field, Schema, Type};
-use skipping_core::value::{Value, values_of};
 
 use super::file::ParquetFile;
 use super::unreadable;
 use crate::convert::Origin;
 use crate::resources::{IoBridge, Sink, lock};
+use crate::row_keys::row_keys;
 use crate::storage::Storage;
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -65,8 +66,6 @@ pub async fn read_position_deletes(
     tokio::task::spawn_blocking(read).await?
 }
 
-type Key = Vec<Option<Value>>;
-
 /// The keys of the equality delete files that an operation has met, each read once.
 #[derive(Default)]
 pub(super) struct EqualityIndex(Mutex<HashMap<SeriesAddress, Arc<LoadedSeries>>>);
@@ -84,7 +83,7 @@ struct LoadedSeries {
 struct SeriesKeys {
     files_read: usize,
     /// The place in the series of the newest file that deletes each key.
-    newest_delete: HashMap<Key, usize>,
+    newest_delete: HashMap<Box<[u8]>, usize>,
 }
 
 impl EqualityIndex {
@@ -109,8 +108,8 @@ impl EqualityIndex {
             let keys = keys.read().unwrap_or_else(PoisonError::into_inner);
             let mut position = 0;
             file.read_all(schema.fields(), origin, BATCH_BYTES, &mut |batch| {
-                for key in keys_of(&schema, &batch)? {
-                    if keys.newest_delete.get(&key).is_some_and(|&place| place < deletes.count) {
+                for key in &keys_of(&schema, &batch)? {
+                    if keys.newest_delete.get(key.data()).is_some_and(|&place| place < deletes.count) {
                         deleted.insert(position);
                     }
                     position += 1;
@@ -127,8 +126,8 @@ impl SeriesKeys {
     fn load(&mut self, storage: &Storage, io: &IoBridge, files: &[EqualityDelete], schema: &Schema) -> Result<()> {
         while let Some(file) = files.get(self.files_read) {
             read_delete_file(storage, io, &file.location, file.bytes, schema.fields(), &mut |batch| {
-                for key in keys_of(schema, &batch)? {
-                    self.newest_delete.entry(key).or_insert(self.files_read);
+                for key in &keys_of(schema, &batch)? {
+                    self.newest_delete.entry(key.data().into()).or_insert(self.files_read);
                 }
                 Ok(())
             })?;
@@ -138,12 +137,7 @@ impl SeriesKeys {
     }
 }
 
-fn keys_of(schema: &Schema, batch: &RecordBatch) -> Result<Vec<Key>> {
-    let mut keys = vec![Key::new(); batch.num_rows()];
-    for (_, column) in schema.leaves() {
-        for (key, value) in keys.iter_mut().zip(values_of(&column.values_in(batch)?)) {
-            key.push(value);
-        }
-    }
-    Ok(keys)
+fn keys_of(schema: &Schema, batch: &RecordBatch) -> Result<Rows> {
+    let columns = schema.leaves().map(|(_, column)| column.values_in(batch));
+    row_keys(&columns.collect::<Result<Vec<_>>>()?)
 }

@@ -60,6 +60,11 @@ impl<'a> FilePart<'a> {
             (0..count).map(move |index| Self { file, opened: opened.clone(), index, count })
         })
     }
+
+    /// About how much of its file it covers. Never 0.
+    pub fn bytes(&self) -> u64 {
+        (self.file.bytes / self.count as u64).max(1)
+    }
 }
 
 /// What pruning inside a part leaves of one row group.

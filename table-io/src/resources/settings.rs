@@ -12,6 +12,7 @@ use super::stop::Cancellation;
 
 /// Threads, memory and feedback for the operations of a table.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Settings {
     /// The threads that decode, route and encode rows. By default, one for each core.
     pub threads: NonZeroUsize,
@@ -33,6 +34,16 @@ pub struct Settings {
 impl Settings {
     /// The least [`Self::memory_limit`] that operations accept.
     pub const MIN_MEMORY: u64 = 32 << 20;
+
+    skipping_core::setters! {
+        with_threads => threads: NonZeroUsize;
+        with_memory_limit => memory_limit: u64;
+        with_spill_dir => spill_dir: PathBuf;
+        with_progress => progress: Option<Arc<dyn Progress>>;
+        with_cancellation => cancellation: Cancellation;
+        with_records_use => records_use: bool;
+        with_executor => executor: Option<Arc<dyn Executor>>;
+    }
 }
 
 impl Default for Settings {

@@ -5,6 +5,7 @@
 mod cloud;
 mod commit;
 mod s3_options;
+mod traced;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -22,6 +23,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 pub use s3_options::layered_options;
+use traced::Traced;
 
 const DELETE_ATTEMPTS: usize = 3;
 
@@ -55,24 +57,26 @@ impl Storage {
         if location.is_empty() {
             return Err(invalid(&"it is empty"));
         }
-        let ((store, encryption), origin, root): ((Arc<dyn ObjectStore>, _), _, _) = match Self::normalised(location)
-            .split_once("://")
-        {
+        let mut encryption = None;
+        let mut origin = String::new();
+        let (store, root): (Arc<dyn ObjectStore>, String) = match Self::normalised(location).split_once("://") {
             None => {
                 let from_url = Url::parse(location).ok().filter(|url| url.scheme() == "file");
                 let path = from_url.and_then(|url| url.to_file_path().ok()).unwrap_or_else(|| location.into());
                 let root = resolved(path)?.into_os_string().into_string().map_err(|_| invalid(&"it is not UTF-8"))?;
-                ((Arc::new(LocalFileSystem::new()), None), String::new(), root)
+                (Arc::new(LocalFileSystem::new()), root)
             }
             Some((_, rest)) if rest.starts_with('/') || rest.is_empty() => return Err(invalid(&"it names no bucket")),
             Some((scheme, rest)) => {
-                let origin = format!("{scheme}://{}", rest.split('/').next().unwrap_or(rest));
-                (cloud::store(scheme, &origin, options)?, origin, format!("{scheme}://{rest}"))
+                origin = format!("{scheme}://{}", rest.split('/').next().unwrap_or(rest));
+                let (store, bucket_encryption) = cloud::store(scheme, &origin, options)?;
+                encryption = bucket_encryption;
+                (store, format!("{scheme}://{rest}"))
             }
         };
         let root = root.trim_end_matches('/').to_owned();
         let storage = Self {
-            store,
+            store: Arc::new(Traced(store)),
             origin,
             root,
             encryption,

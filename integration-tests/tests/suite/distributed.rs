@@ -41,7 +41,7 @@ impl Elsewhere {
     }
 
     pub(crate) async fn open(self: &Arc<Self>) -> Table {
-        self.lake.open().await.with_settings(Settings { executor: Some(self.clone()), ..Settings::default() })
+        self.lake.open().await.with_settings(Settings::default().with_executor(self.clone() as Arc<dyn Executor>))
     }
 }
 
@@ -166,7 +166,7 @@ async fn a_task_that_outlasts_its_run_leaves_no_file(lake: Lake) {
     for (stage, options) in [(1, OptimizeOptions::default()), (2, zorder(&["user"], 250)), (3, zorder(&["user"], 250))]
     {
         let executor = Arc::new(Impatient { patient: Elsewhere::new(&lake), stage, straggler: Mutex::default() });
-        let settings = Settings { executor: Some(executor.clone()), ..Settings::default() };
+        let settings = Settings::default().with_executor(executor.clone() as Arc<dyn Executor>);
         let outcome = lake.open().await.with_settings(settings).optimize(options).await;
         assert_fails(outcome, ErrorKind::InvalidArgument, "is gone");
         let (resume, running) = executor.straggler.lock().unwrap().take().unwrap();
@@ -178,8 +178,7 @@ async fn a_task_that_outlasts_its_run_leaves_no_file(lake: Lake) {
 
 async fn partitions_compaction_and_analyze_spread_too(lake: Lake) {
     let properties = [(lake.key("dataSkippingNumIndexedCols"), "0".into())].into();
-    lake.write(events(0..900), WriteOptions { max_rows_per_file: Some(50), properties, ..partitioned_by(&["day"]) })
-        .await;
+    lake.write(events(0..900), partitioned_by(&["day"]).with_max_rows_per_file(50).with_properties(properties)).await;
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingStatsColumns' = 'id, user')").await;
     let executor = Arc::new(Elsewhere::new(&lake));
     let mut table = executor.open().await;

@@ -1,0 +1,146 @@
+//! Which files a scan reads, and how their rows become its batches.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::SchemaRef;
+use skipping_core::backend::{DataFile, TableInfo};
+use skipping_core::error::Result;
+use skipping_core::predicate::{Filter, Verdict};
+use skipping_core::schema::{ColumnId, Field, arrow_schema};
+use table_io::read::{FilePart, ReadRequest, Reader};
+use table_io::resources::{Resources, Sink};
+use table_io::source::DynBackend;
+
+use super::ScanOptions;
+use crate::listing::{bind, judge, matching_files, total_rows};
+use crate::workload::record;
+
+/// Under a smaller limit files are read one at a time, since reading ahead would fetch them for nothing.
+const MIN_LIMIT_TO_READ_AHEAD: u64 = 100_000;
+
+pub(super) struct ReadPlan {
+    filter: Option<Arc<Filter>>,
+    /// False if no statistic is trusted.
+    skips: bool,
+    pub(super) limit: u64,
+    /// The files that may match, oldest first.
+    pub(super) files: Vec<DataFile>,
+    pub(super) files_total: u64,
+    columns: Vec<ColumnId>,
+    pub(super) schema: SchemaRef,
+}
+
+impl ReadPlan {
+    pub(super) fn new(table: &DynBackend, resources: &Resources, options: &ScanOptions) -> Result<Self> {
+        let info = table.info();
+        let columns = output_columns(info, &options.columns)?;
+        let filter = bind(info, options.filter.as_ref())?;
+        if let Some(filter) = &filter {
+            filter.require_known()?;
+        }
+        let skips = !options.no_skipping;
+        let pruning = if skips { filter.as_ref() } else { None };
+        let (files, files_total) = matching_files(table, resources, pruning)?;
+        let output = |&id: &ColumnId| {
+            let column = &info.schema[id];
+            Field { name: column.path.join("."), nullable: column.nullable, ..column.field.clone() }
+        };
+        let schema = arrow_schema(&columns.iter().map(output).collect::<Vec<_>>());
+        Ok(Self { filter, skips, limit: options.limit.unwrap_or(u64::MAX), files, files_total, columns, schema })
+    }
+
+    /// The same rows in batches that have only a length.
+    pub(super) fn without_columns(self) -> Self {
+        Self { columns: Vec::new(), schema: arrow_schema(&[]), ..self }
+    }
+
+    /// Records the read, given the rows that it gave if it ran to its end.
+    pub(super) fn record(&self, table: &DynBackend, resources: &Resources, rows: Option<u64>) {
+        let Some(filter) = &self.filter else { return };
+        let selectivity = match (rows, total_rows(&self.files)) {
+            (Some(rows), Some(rows_kept)) if rows < self.limit => {
+                // The skipped files are taken to be as large as the kept ones: 10 of 1,000 rows in 2 of 8 files is 0.25%.
+                let scale = self.files_total as f64 / self.files.len().max(1) as f64;
+                Some(rows as f64 / (rows_kept as f64 * scale).max(1.0))
+            }
+            _ => None,
+        };
+        record::note(table, resources, filter, selectivity);
+    }
+
+    /// How many rows of a file match, if its metadata tells.
+    pub(super) fn known_matches(&self, table: &TableInfo, file: &DataFile) -> Option<u64> {
+        if self.skips && self.filter_for(table, file).is_none() { file.live_rows() } else { None }
+    }
+
+    /// The filter that a file's rows must pass, unless its statistics show that they all do.
+    fn filter_for(&self, table: &TableInfo, file: &DataFile) -> Option<&Filter> {
+        let filter = self.filter.as_deref()?;
+        let all_match = self.skips && judge(table, Some(filter), file) == Verdict::All;
+        if all_match { None } else { Some(filter) }
+    }
+
+    /// Gives the first `limit` matching rows of these parts of the plan's files, in order.
+    pub(super) fn run<'a>(
+        &self,
+        table: &DynBackend,
+        resources: &Resources,
+        parts: impl Iterator<Item = FilePart<'a>> + Send,
+        limit: u64,
+        sink: Sink,
+    ) -> Result<()> {
+        if limit == 0 {
+            return Ok(());
+        }
+        let schema = &table.info().schema;
+        let reader = Reader::new(table, resources);
+        let wanted: BTreeSet<ColumnId> = self.columns.iter().copied().collect();
+        let filtered = self.filter.iter().flat_map(|filter| filter.columns()).chain(&wanted).copied().collect();
+        let wanted_fields = schema.project(&wanted);
+        let wanted_and_filtered_fields = schema.project(&filtered);
+
+        let produce = |part: FilePart, sink: Sink| {
+            let filter = self.filter_for(table.info(), part.file);
+            let fields = if filter.is_some() { &wanted_and_filtered_fields } else { &wanted_fields };
+            // The reader prunes by the filter that it is given, so without skipping the rows are filtered here.
+            let request =
+                ReadRequest { fields, filter: if self.skips { filter } else { None }, ..ReadRequest::default() };
+            let project = &mut |mut batch: RecordBatch| {
+                if !self.skips
+                    && let Some(filter) = filter
+                {
+                    batch = filter_record_batch(&batch, &filter.matches(&batch)?)?;
+                }
+                let arrays = self.columns.iter().map(|&id| schema[id].values_in(&batch)).collect::<Result<_>>()?;
+                let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+                sink(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &rows)?)
+            };
+            reader.read(&part, request, project).map(drop)
+        };
+        let lanes = if limit < MIN_LIMIT_TO_READ_AHEAD { 1 } else { resources.pool.threads() };
+        resources.pool.in_order(lanes, parts, produce, |batches| {
+            let mut left = limit;
+            while left > 0
+                && let Some(batch) = batches.next()
+            {
+                let batch = batch?;
+                let rows = left.min(batch.num_rows() as u64);
+                left -= rows;
+                if rows > 0 {
+                    sink(batch.slice(0, rows as usize))?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+fn output_columns(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
+    if names.is_empty() {
+        return Ok((0..table.schema.columns().len()).filter(|&id| table.schema[id].path.len() == 1).collect());
+    }
+    names.iter().map(|name| table.schema.find_named(name)).collect()
+}

@@ -188,7 +188,8 @@ async fn report(args: ReportArgs, tables: &Tables, screen: &Screen) -> Result<()
         keys: names("--keys", &args.keys)?,
         predicate: predicate(args.filter)?,
     };
-    let (page, output) = (page::render(request, tables).await?, args.output.display().to_string());
+    let page = page::render(request, tables).await?;
+    let output = args.output.display().to_string();
     std::fs::write(&args.output, page).map_err(|error| Error::from(error).context(format!("cannot write {output}")))?;
     screen.result(&json!({ "output": output }), |_| format!("Wrote {output}."))
 }

@@ -139,8 +139,8 @@ fn grid(readings: &[Reading], first: Option<&[Reading]>) -> String {
 /// Events in order of time, ending today.
 fn events() -> Result<RecordBatch> {
     let mut random = StdRng::seed_from_u64(7);
-    let (rows, first_day) =
-        (0..i64::from(DAYS) * ROWS_PER_DAY, chrono::Utc::now().date_naive().to_epoch_days() - DAYS + 1);
+    let rows = 0..i64::from(DAYS) * ROWS_PER_DAY;
+    let first_day = chrono::Utc::now().date_naive().to_epoch_days() - DAYS + 1;
     let dates = Date32Array::from_iter_values(rows.clone().map(|row| first_day + (row / ROWS_PER_DAY) as i32));
     let mut columns: Vec<(String, ArrayRef)> = vec![("date".into(), Arc::new(dates))];
     for number in 1..=32 {

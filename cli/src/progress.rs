@@ -35,6 +35,8 @@ impl Progress for Bar {
     }
 
     fn advance(&self, rows: u64) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|bar| bar.inc(rows));
+        for bar in self.0.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            bar.inc(rows);
+        }
     }
 }

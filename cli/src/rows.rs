@@ -112,9 +112,11 @@ async fn write_lines(mut scan: Scan, mut file: impl Write, kind: FileKind) -> Re
 
 /// Each value as text; lists, maps and structs as JSON.
 fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
-    let (mut rows, json_options) = (vec![Vec::new(); batch.num_rows()], json_options());
+    let mut rows = vec![Vec::new(); batch.num_rows()];
+    let json_options = json_options();
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let (nulls, formatter) = (array.logical_nulls(), Formatter::new(array)?);
+        let nulls = array.logical_nulls();
+        let formatter = Formatter::new(array)?;
         let mut encoder =
             field.data_type().is_nested().then(|| make_encoder(field, array, &json_options)).transpose()?;
         for (place, row) in rows.iter_mut().enumerate() {

@@ -91,6 +91,8 @@ impl Screen {
     }
 
     fn clear_bar(&self) {
-        self.bar.iter().for_each(|bar| bar.clear());
+        for bar in self.bar.iter() {
+            bar.clear();
+        }
     }
 }

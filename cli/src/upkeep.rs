@@ -41,7 +41,8 @@ pub(crate) async fn run(
     for (table, is_found) in found {
         let maintain = async {
             is_found?;
-            let (mut opened, mut options) = (tables.open(&table, None).await?, options.clone());
+            let mut opened = tables.open(&table, None).await?;
+            let mut options = options.clone();
             // Tables of one name are told apart by their folders' parents.
             let has_namesake = last_names.iter().filter(|name| **name == last_name(&table)).count() > 1;
             let path = (has_namesake && tables.catalog.is_none()).then(|| opened.storage().root().to_owned());

@@ -142,10 +142,8 @@ fn output_keeps_values_as_they_are_and_controls_off_the_screen() {
 #[test]
 fn write_takes_folders_arrow_files_and_streams() {
     let folder = Folder::with_table("iceberg");
-    let (mut file, mut stream) = (
-        FileWriter::try_new(Vec::new(), &rows().schema()).unwrap(),
-        StreamWriter::try_new(Vec::new(), &rows().schema()).unwrap(),
-    );
+    let mut file = FileWriter::try_new(Vec::new(), &rows().schema()).unwrap();
+    let mut stream = StreamWriter::try_new(Vec::new(), &rows().schema()).unwrap();
     file.write(&rows().slice(0, 1)).unwrap();
     stream.write(&rows().slice(1, 1)).unwrap();
     folder.save("parts/part-10.arrow", file.into_inner().unwrap());

@@ -18,10 +18,8 @@ impl AddBatch {
 
     fn read(&self) -> Option<impl Iterator<Item = Option<Add>>> {
         let top = &self.0;
-        let (vector, constants) = (
-            top.column_by_name("deletionVector")?.as_struct_opt()?,
-            top.column_by_name("fileConstantValues")?.as_struct_opt()?,
-        );
+        let vector = top.column_by_name("deletionVector")?.as_struct_opt()?;
+        let constants = top.column_by_name("fileConstantValues")?.as_struct_opt()?;
         let [path, size, modified, stats] = members(top, ["path", "size", "modificationTime", "stats"])?;
         let [kind, place, offset, length, count] =
             members(vector, ["storageType", "pathOrInlineDv", "offset", "sizeInBytes", "cardinality"])?;
@@ -30,7 +28,8 @@ impl AddBatch {
             ["partitionValues", "tags", "baseRowId", "defaultRowCommitVersion", "clusteringProvider"],
         )?;
         let add = move |row| {
-            let deletion_vector = match text(kind, row).filter(|_| vector.is_valid(row)) {
+            let storage_type = if vector.is_valid(row) { text(kind, row) } else { None };
+            let deletion_vector = match storage_type {
                 None => None,
                 Some(storage_type) => Some(DeletionVector {
                     storage_type,
@@ -80,7 +79,9 @@ fn int(array: &ArrayRef, row: usize) -> Option<i32> {
 
 fn map(array: &ArrayRef, row: usize) -> Option<TextMap> {
     let array = array.as_map_opt()?;
-    let entries =
-        (array.value_offsets()[row] as usize..array.value_offsets()[row + 1] as usize).filter(|_| array.is_valid(row));
+    if array.is_null(row) {
+        return Some(TextMap::new());
+    }
+    let entries = array.value_offsets()[row] as usize..array.value_offsets()[row + 1] as usize;
     entries.map(|entry| Some((text(array.keys(), entry)?, text(array.values(), entry)))).collect()
 }

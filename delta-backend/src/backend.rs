@@ -69,7 +69,8 @@ impl Backend for DeltaTable {
     }
 
     fn files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>> {
-        let (threads, decoder) = (request.threads, self.decoder(request.columns.iter().copied(), request.as_stored));
+        let threads = request.threads;
+        let decoder = self.decoder(request.columns.iter().copied(), request.as_stored);
         let shared = Arc::new((self.clone(), decoder, request));
         let decode = move |batch: Result<AddBatch>| {
             let shared = shared.clone();

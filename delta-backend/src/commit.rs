@@ -97,7 +97,8 @@ impl Commit<'_> {
     }
 
     async fn rewrite(&mut self, rewrite: &Rewrite) -> Result<Summary> {
-        let (info, removed) = (&self.table.info, self.live_entries(&rewrite.removed, false).await?);
+        let info = &self.table.info;
+        let removed = self.live_entries(&rewrite.removed, false).await?;
         // The old text is kept: other engines may read a timestamp in it in a zone of their own.
         let partition_texts: HashMap<_, _> = rewrite
             .removed
@@ -203,8 +204,11 @@ impl Commit<'_> {
     }
 
     fn assign_row_ids(&mut self, file: &mut FileFields, rows: u64) {
-        if let Some(last) = self.last_row_id.as_mut().filter(|_| file.base_row_id.is_none()) {
-            (file.base_row_id, file.default_row_commit_version) = (Some(*last + 1), Some(self.version));
+        if file.base_row_id.is_none()
+            && let Some(last) = &mut self.last_row_id
+        {
+            file.base_row_id = Some(*last + 1);
+            file.default_row_commit_version = Some(self.version);
             *last += rows as i64;
         }
     }
@@ -212,7 +216,8 @@ impl Commit<'_> {
     /// The log's entry for each file. Core has checked that they are live; this checks again.
     async fn live_entries(&self, files: &[DataFile], with_stats: bool) -> Result<Vec<Add>> {
         let wanted: HashSet<&str> = files.iter().map(|file| file.key.as_str()).collect();
-        let (mut found, mut batches) = (HashMap::new(), self.table.adds(with_stats));
+        let mut found = HashMap::new();
+        let mut batches = self.table.adds(with_stats);
         while let Some(batch) = batches.try_next().await? {
             for add in batch.adds()? {
                 let add = add?;

@@ -174,7 +174,8 @@ impl Log {
             size_in_bytes,
             cardinality,
         };
-        let (root, engine) = (Url::parse(TABLE_URL).map_err(Error::internal)?, self.engine.clone());
+        let root = Url::parse(TABLE_URL).map_err(Error::internal)?;
+        let engine = self.engine.clone();
         if let Some(url) = descriptor.absolute_path(&root).map_err(unreadable)? {
             self.storage.path(&engine.location(&url))?;
         }
@@ -197,7 +198,8 @@ impl Log {
 
     async fn history_entry(&self, version: i64) -> Result<HistoryEntry> {
         let location = self.commit_location(version);
-        let (content, mut info) = (self.storage.read(&location).await?, Json::Null);
+        let content = self.storage.read(&location).await?;
+        let mut info = Json::Null;
         for action in serde_json::Deserializer::from_slice(&content).into_iter::<Json>() {
             if let Some(found) = action.map_err(|error| Error::damaged(&location, error))?.get_mut("commitInfo") {
                 info = found.take();

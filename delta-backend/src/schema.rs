@@ -31,7 +31,7 @@ pub(crate) fn renamed_field(schema: &StructType) -> Option<&StructField> {
 pub(crate) fn fields(schema: &StructType, mapped: bool) -> Result<Vec<Field>> {
     let convert = |field: &StructField| {
         let plain = Field { nullable: field.nullable, ..Field::new(&field.name, core_type(&field.data_type, mapped)?) };
-        let entry = |key: &str| field.metadata.get(key).filter(|_| mapped);
+        let entry = |key: &str| if mapped { field.metadata.get(key) } else { None };
         Ok(match (entry(PHYSICAL_NAME), entry(COLUMN_ID)) {
             (Some(MetadataValue::String(name)), Some(MetadataValue::Number(id))) => {
                 Field { physical_name: name.clone(), aliases: vec![name.clone()], id: i32::try_from(*id).ok(), ..plain }

@@ -51,8 +51,9 @@ impl DeltaTable {
         metadata.schema_string = user_types::original(&metadata.schema_string).unwrap_or(metadata.schema_string);
         let mut table = Self::new(log, protocol, metadata)?;
         let version = snapshot.version() as i64;
-        (table.info.id, table.info.version, table.info.sequence) =
-            (Some(table.metadata.id.clone()), Some(version), version);
+        table.info.id = Some(table.metadata.id.clone());
+        table.info.version = Some(version);
+        table.info.sequence = version;
         table.snapshot = Some(snapshot);
         if table.protocol.lists("clustering") {
             table.info.clustering = table.clustering_columns().await?;
@@ -107,8 +108,8 @@ impl DeltaTable {
         let is_mapped = mode != "none" && protocol.has_column_mapping();
         let schema = Schema::new(schema::fields(&delta_schema, is_mapped)?);
         let schema = if is_mapped && mode == "id" { schema.matched_by_id() } else { schema };
-        let (partitioning, properties) =
-            (partition::fields(&schema, &metadata.partition_columns)?, metadata.configuration.clone());
+        let partitioning = partition::fields(&schema, &metadata.partition_columns)?;
+        let properties = metadata.configuration.clone();
         let was_float = schema
             .leaves()
             .filter(|(_, column)| schema::was_float(&delta_schema, &column.path))

@@ -91,7 +91,8 @@ fn tags(adds: &StructArray) -> Option<&MapArray> {
 }
 
 fn entries(tags: &MapArray, row: usize) -> impl Iterator<Item = (&str, Option<&str>)> {
-    let (keys, values) = (tags.keys().as_string::<i32>(), tags.values().as_string::<i32>());
+    let keys = tags.keys().as_string::<i32>();
+    let values = tags.values().as_string::<i32>();
     let places = tags.value_offsets()[row] as usize..tags.value_offsets()[row + 1] as usize;
     let places = if tags.is_valid(row) { places } else { 0..0 };
     places.map(|place| (keys.value(place), values.is_valid(place).then(|| values.value(place))))

@@ -46,7 +46,8 @@ pub(crate) fn to_bytes(value: &Value, ty: &Type) -> Vec<u8> {
 
 /// Whether Java, which compares a UUID's halves as signed longs, would misorder values between these.
 pub(crate) fn straddles_sign(low: &Value, high: &Value) -> bool {
-    let (low, high) = (low.as_bytes(), high.as_bytes());
+    let low = low.as_bytes();
+    let high = high.as_bytes();
     let deciding = if low.get(..8) == high.get(..8) { 8 } else { 0 };
     low.get(deciding).map(|byte| byte >> 7) != high.get(deciding).map(|byte| byte >> 7)
 }

@@ -60,7 +60,8 @@ struct NextSnapshot<'a> {
 
 impl<'a> NextSnapshot<'a> {
     fn new(table: &'a IcebergTable) -> Self {
-        let (metadata, (high, low)) = (table.metadata(), Uuid::new_v4().as_u64_pair());
+        let metadata = table.metadata();
+        let (high, low) = Uuid::new_v4().as_u64_pair();
         let sequence = if metadata.format_version == 1 { 0 } else { metadata.last_sequence_number + 1 };
         Self {
             table,
@@ -86,7 +87,9 @@ impl<'a> NextSnapshot<'a> {
         let table = self.table;
         let mut survivors = Survivors::new(table.delete_index().await?);
         let added: Vec<Entry> = rewrite.added.iter().map(|file| self.new_entry(file, rewrite.read_sequence)).collect();
-        added.iter().for_each(|entry| survivors.add_new(entry));
+        for entry in added.iter() {
+            survivors.add_new(entry);
+        }
         self.add_manifests(added).await?;
 
         let mut doomed: HashSet<&str> = rewrite.removed.iter().map(|file| file.key.as_str()).collect();
@@ -180,7 +183,8 @@ impl<'a> NextSnapshot<'a> {
 
     fn remove(&mut self, entry: &mut Entry) {
         self.summary.removed(entry);
-        (entry.status, entry.snapshot_id) = (Status::Deleted, self.id);
+        entry.status = Status::Deleted;
+        entry.snapshot_id = self.id;
     }
 
     async fn carry(&mut self, content: ManifestContentType) -> Result<()> {
@@ -220,12 +224,14 @@ impl<'a> NextSnapshot<'a> {
     }
 
     async fn add_manifests(&mut self, entries: Vec<Entry>) -> Result<()> {
-        let (metadata, mut by_spec) = (self.table.metadata(), BTreeMap::<i32, Vec<Entry>>::new());
+        let metadata = self.table.metadata();
+        let mut by_spec = BTreeMap::<i32, Vec<Entry>>::new();
         for entry in entries {
             by_spec.entry(entry.partition.spec).or_default().push(entry);
         }
         for (spec, entries) in by_spec {
-            let (spec, schemas) = (self.table.spec(spec)?, metadata.schemas(None));
+            let spec = self.table.spec(spec)?;
+            let schemas = metadata.schemas(None);
             let has_sources = |json: &&&serde_json::Value| {
                 schema::parse(json, &metadata.properties)
                     .is_ok_and(|schema| spec.fields.iter().all(|field| schema.with_field_id(field.source_id).is_some()))
@@ -255,7 +261,8 @@ impl<'a> NextSnapshot<'a> {
     }
 
     async fn finish(&mut self, operation: &str) -> Result<Update> {
-        let (metadata, parent) = (self.table.metadata(), self.table.snapshot.as_ref());
+        let metadata = self.table.metadata();
+        let parent = self.table.snapshot.as_ref();
         let location = self.table.locations.in_metadata_folder(&format!("snap-{}-1-{}.avro", self.id, Uuid::new_v4()));
         let mut snapshot = Snapshot {
             snapshot_id: self.id,

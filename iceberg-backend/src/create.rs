@@ -37,7 +37,8 @@ pub(crate) fn metadata(fields: &[Field], partition_by: &[String], mut properties
     let numbered = fields.iter().map(|field| iceberg_field(field, &mut last_id)).collect::<Result<Vec<_>>>()?;
     let schema = spec::Schema::builder().with_fields(numbered).build().map_err(invalid)?;
 
-    let (names, mut spec) = (Schema::new(fields.to_vec()), PartitionSpec::builder(schema.clone()));
+    let names = Schema::new(fields.to_vec());
+    let mut spec = PartitionSpec::builder(schema.clone());
     for text in partition_by {
         let (source, transform) =
             partition_field(&names, text).map_err(|error| error.context(format!("cannot partition by {text}")))?;
@@ -67,11 +68,8 @@ pub(crate) fn metadata(fields: &[Field], partition_by: &[String], mut properties
 
 /// Reads `region`, `day(ts)` or `bucket(16, id)` as a column's full name and a transform.
 fn partition_field(schema: &Schema, text: &str) -> Result<(String, Transform)> {
-    let call = text
-        .trim()
-        .strip_suffix(')')
-        .and_then(|call| call.split_once('('))
-        .filter(|_| schema.find_named(text).is_err());
+    let is_column = schema.find_named(text).is_ok();
+    let call = if is_column { None } else { text.trim().strip_suffix(')').and_then(|call| call.split_once('(')) };
     let (function, arguments) = call.map_or(("identity".into(), vec![text.to_owned()]), |(name, list)| {
         (name.trim().to_lowercase(), split_names(list))
     });

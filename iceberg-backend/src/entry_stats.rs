@@ -21,14 +21,21 @@ pub(crate) fn decode(
         guess.or_else(|| pairs.iter().find(|(other, _)| *other == id)).map(|(_, value)| value)
     }
     let decode = |column: ColumnId| {
-        let (field, metrics) = (&schema[column].field, &entry.metrics);
-        let (id, ty) = (field.id.filter(|_| field.ty.is_orderable())?, &field.ty);
+        let field = &schema[column].field;
+        let metrics = &entry.metrics;
+        if !field.ty.is_orderable() {
+            return None;
+        }
+        let id = field.id?;
+        let ty = &field.ty;
         let count = |counts: &[(i32, i64)]| u64::try_from(*find(counts, id)?).ok();
         let bound = |bounds: &[(i32, Vec<u8>)]| from_bytes(find(bounds, id)?, ty);
-        let (mut min, mut max) = (bound(&metrics.lower_bounds), bound(&metrics.upper_bounds));
+        let mut min = bound(&metrics.lower_bounds);
+        let mut max = bound(&metrics.upper_bounds);
         // A NaN bound means that the writer's comparisons went wrong, for both ends.
         if min.iter().chain(&max).any(Value::is_nan) {
-            (min, max) = (None, None);
+            min = None;
+            max = None;
         }
         if *ty == Type::Uuid && !as_stored {
             (min, max) = sound_uuid_bounds(min, max, entry.split_offsets.len() <= 1);
@@ -36,9 +43,9 @@ pub(crate) fn decode(
         // Java has left the rows under a null struct out of both counts.
         let counts_all_rows =
             as_stored || count(&metrics.value_counts).is_none_or(|values| values == entry.rows as u64);
-        let null_count = count(&metrics.null_counts).filter(|_| counts_all_rows);
-        let stats =
-            ColumnStats { min, max, null_count, nan_count: count(&metrics.nan_counts).filter(|_| ty.is_float()) };
+        let null_count = if counts_all_rows { count(&metrics.null_counts) } else { None };
+        let nan_count = if ty.is_float() { count(&metrics.nan_counts) } else { None };
+        let stats = ColumnStats { min, max, null_count, nan_count };
         (stats != ColumnStats::default()).then_some((column, stats))
     };
     columns.filter_map(decode).collect()
@@ -49,7 +56,8 @@ pub(crate) fn decode(
 /// gives bounds that hold in neither order.
 fn sound_uuid_bounds(min: Option<Value>, max: Option<Value>, is_one_group: bool) -> (Option<Value>, Option<Value>) {
     let first_half = |bound: &Value, rest: u8| Value::Bytes([&bound.as_bytes()[..8], &[rest; 8]].concat());
-    match min.zip(max).filter(|_| is_one_group) {
+    let bounds = if is_one_group { min.zip(max) } else { None };
+    match bounds {
         Some((min, max)) if min == max => (Some(min), Some(max)),
         Some((min, max)) => (Some(first_half(&min, 0)), Some(first_half(&max, u8::MAX))),
         None => (None, None),
@@ -64,7 +72,8 @@ pub(crate) fn encode(schema: &Schema, selection: &Selection, rows: u64, stats: &
         metrics.null_counts.extend(stats.null_count.map(|count| (id, count as i64)));
         metrics.nan_counts.extend(stats.nan_count.map(|count| (id, count as i64)));
 
-        let (min, max) = (stats.min.as_ref(), stats.max.as_ref());
+        let min = stats.min.as_ref();
+        let max = stats.max.as_ref();
         let (min, max) = match (selection.detail(column), ty) {
             (Some(Detail::Bounds { prefix: Some(0) }), Type::String | Type::Binary) => (None, None),
             (Some(Detail::Bounds { prefix: Some(length) }), Type::String | Type::Binary) => {

@@ -77,7 +77,8 @@ pub(crate) struct NextFile {
 impl Metadata {
     /// Reads a metadata file, gzipped or not.
     pub(crate) fn parse(location: &str, bytes: &[u8]) -> Result<Self> {
-        let (mut bytes, mut unzipped) = (bytes, Vec::new());
+        let mut bytes = bytes;
+        let mut unzipped = Vec::new();
         if bytes.starts_with(&[0x1f, 0x8b]) {
             flate2::read::MultiGzDecoder::new(bytes)
                 .read_to_end(&mut unzipped)
@@ -177,10 +178,12 @@ impl Metadata {
                 json["last-updated-ms"] = json!(self.next_timestamp());
             }
             Update::Snapshot(snapshot) => {
-                let (id, time) = (snapshot.snapshot_id, snapshot.timestamp_ms);
+                let id = snapshot.snapshot_id;
+                let time = snapshot.timestamp_ms;
                 push(&mut json["snapshots"], json!(snapshot));
                 push(&mut json["snapshot-log"], json!({ "snapshot-id": id, "timestamp-ms": time }));
-                (json["current-snapshot-id"], json["last-updated-ms"]) = (json!(id), json!(time));
+                json["current-snapshot-id"] = json!(id);
+                json["last-updated-ms"] = json!(time);
                 json["refs"]["main"] = self.main_branch_at(id);
                 if let Some(sequence) = snapshot.sequence_number {
                     json["last-sequence-number"] = json!(sequence);

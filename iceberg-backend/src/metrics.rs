@@ -67,7 +67,8 @@ pub(crate) fn selection(schema: &Schema, properties: &Properties, sorted_by: &[i
     add_inferred(schema.fields().iter().collect(), &mut inferred);
     let inferred: BTreeSet<_> = inferred.into_iter().take(limit).collect();
 
-    let (mut overrides, mut defaults) = (BTreeMap::new(), BTreeMap::new());
+    let mut overrides = BTreeMap::new();
+    let mut defaults = BTreeMap::new();
     for (id, column) in schema.leaves() {
         let key = format!("{COLUMN_PREFIX}{}", column.path.join("."));
         overrides.extend(mode(&key).map(|detail| (id, Choice { detail, reason: Reason::Override(key) })));
@@ -93,7 +94,9 @@ pub(crate) fn selection(schema: &Schema, properties: &Properties, sorted_by: &[i
 /// Java's order for the limit: a level's own primitives come before those nested in it.
 fn add_inferred(level: Vec<&Field>, ids: &mut Vec<Option<i32>>) {
     ids.extend(level.iter().filter(|field| field.ty.children().is_empty()).map(|field| field.id));
-    level.iter().for_each(|field| add_inferred(field.ty.children(), ids));
+    for field in level.iter() {
+        add_inferred(field.ty.children(), ids);
+    }
 }
 
 /// Checks the modes that change, and brings the mirror in line with the list. A new table gets the

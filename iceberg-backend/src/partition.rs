@@ -39,15 +39,16 @@ impl Spec {
     /// `dropped_type` gives the type of a source column that the schema no longer has.
     pub(crate) fn parse(id: i32, json: &Json, schema: &Schema, dropped_type: impl Fn(i32) -> Option<Type>) -> Self {
         let field = |(json, place): (&Json, i32)| {
-            let (source_id, name) =
-                (json["source-id"].as_i64().unwrap_or(-1) as i32, json["transform"].as_str().unwrap_or("unknown"));
+            let source_id = json["source-id"].as_i64().unwrap_or(-1) as i32;
+            let name = json["transform"].as_str().unwrap_or("unknown");
             let source = schema.with_field_id(source_id);
             let source_type = source.map(|id| schema[id].field.ty.clone()).or_else(|| dropped_type(source_id));
             let kind = name
                 .parse()
                 .ok()
                 .filter(|kind| source_type.is_some() && !matches!(kind, Kind::Bucket(0) | Kind::Truncate(0)));
-            let (kind, source_type) = (kind.unwrap_or(Kind::Unknown), source_type.unwrap_or(Type::Int));
+            let kind = kind.unwrap_or(Kind::Unknown);
+            let source_type = source_type.unwrap_or(Type::Int);
             let column = source.map_or_else(|| format!("dropped column {source_id}"), |id| schema[id].to_string());
             let (ty, spelling) = match kind {
                 Kind::Identity => (source_type.clone(), column),
@@ -60,7 +61,7 @@ impl Spec {
                 name: json["name"].as_str().unwrap_or_default().to_owned(),
                 spelling,
                 ty,
-                source: source.filter(|_| !matches!(kind, Kind::Void | Kind::Unknown)),
+                source: if matches!(kind, Kind::Void | Kind::Unknown) { None } else { source },
                 transform: (kind != Kind::Identity).then(|| Arc::new(Function { kind, source_type }) as _),
             };
             let id = json["field-id"].as_i64().map_or(FIRST_FIELD_ID + place, |id| id as i32);
@@ -168,7 +169,8 @@ impl Transform for Function {
                 });
                 // Java wraps around when it truncates the very smallest numbers.
                 let may_have_wrapped = matches!(last, Some(Value::Int(last)) if !self.source_type.holds(last));
-                Some((low.cloned().filter(|_| !may_have_wrapped), last))
+                let first = if may_have_wrapped { None } else { low.cloned() };
+                Some((first, last))
             }
             _ => None,
         }

@@ -43,7 +43,9 @@ pub(crate) fn name_mapping(properties: &Properties) -> Result<Option<NameMapping
 pub(crate) fn parse(json: &Json, properties: &Properties) -> Result<Schema> {
     let mut aliases = Aliases::new();
     if let Ok(Some(mapping)) = name_mapping(properties) {
-        mapping.fields().iter().for_each(|field| add_aliases(field, &mut aliases));
+        for field in mapping.fields().iter() {
+            add_aliases(field, &mut aliases);
+        }
     }
     let field = |json: &Json| match NestedField::deserialize(json) {
         Ok(field) => core_field(&field, &aliases),
@@ -61,12 +63,15 @@ pub(crate) fn parse(json: &Json, properties: &Properties) -> Result<Schema> {
 pub(crate) fn has_renamed_columns(current: &Schema, all: &[&Json]) -> bool {
     fn add_names<'a>(ty: &'a Json, parent: Option<i64>, names: &mut Vec<(Option<i64>, i64, &'a str)>) {
         for field in ty["fields"].as_array().into_iter().flatten() {
-            let (id, name) = (field["id"].as_i64().unwrap_or(0), field["name"].as_str().unwrap_or_default());
+            let id = field["id"].as_i64().unwrap_or(0);
+            let name = field["name"].as_str().unwrap_or_default();
             names.push((parent, id, name));
             add_names(&field["type"], Some(id), names);
         }
         for (inner, id) in [("element", "element-id"), ("key", "key-id"), ("value", "value-id")] {
-            ty.get(inner).into_iter().for_each(|inner| add_names(inner, ty[id].as_i64(), names));
+            for inner in ty.get(inner) {
+                add_names(inner, ty[id].as_i64(), names);
+            }
         }
     }
     let mut names = Vec::new();
@@ -87,7 +92,9 @@ pub(crate) fn has_renamed_columns(current: &Schema, all: &[&Json]) -> bool {
 
 fn add_aliases(field: &MappedField, aliases: &mut Aliases) {
     aliases.extend(field.field_id().map(|id| (id, field.names().to_vec())));
-    field.fields().iter().for_each(|member| add_aliases(member, aliases));
+    for member in field.fields().iter() {
+        add_aliases(member, aliases);
+    }
 }
 
 fn core_field(field: &NestedField, aliases: &Aliases) -> Result<Field> {

@@ -32,7 +32,8 @@ pub(crate) struct TableState {
 
 impl TableState {
     pub(crate) fn new(catalog: Arc<dyn Catalog>, version: Version, snapshot_id: Option<i64>) -> Result<Self> {
-        let (metadata, properties) = (&version.metadata, &version.metadata.properties);
+        let metadata = &version.metadata;
+        let properties = &version.metadata.properties;
         if properties.contains_key("encryption.key-id") {
             return Err(encrypted());
         }

@@ -61,8 +61,8 @@ impl Summary {
             let [added, removed] = self.changes.get(quantity).copied().unwrap_or_default();
             let changes = [("added", added), (removal, removed)].into_iter().filter(|(_, amount)| *amount > 0);
             summary.extend(changes.map(|(verb, amount)| (format!("{verb}-{quantity}"), amount.to_string())));
-            let (key, correction) =
-                (format!("total-{quantity}"), if quantity == "records" { self.corrected_records } else { 0 });
+            let key = format!("total-{quantity}");
+            let correction = if quantity == "records" { self.corrected_records } else { 0 };
             let total =
                 parent.map_or(Some(0), |parent| parent.total(&key)).map(|before| before + added - removed + correction);
             summary.extend(total.filter(|&total| total >= 0).map(|total| (key, total.to_string())));

@@ -52,12 +52,13 @@ impl IcebergTable {
     }
 
     pub(crate) fn list_files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>> {
-        let (table, request) = (self.clone(), Arc::new(request));
+        let table = self.clone();
+        let request = Arc::new(request);
         let start = async move {
             // Without it, the columns of some files would read as null.
             schema::name_mapping(&table.info.properties).map_err(unreadable)?;
-            let (manifests, at_once) =
-                (table.live_manifests(ManifestContentType::Data).await?, request.threads + READ_AHEAD);
+            let manifests = table.live_manifests(ManifestContentType::Data).await?;
+            let at_once = request.threads + READ_AHEAD;
             Ok::<_, Error>(
                 stream::iter(manifests)
                     .map(move |manifest| table.clone().listing(manifest, request.clone()))

@@ -16,7 +16,8 @@ pub(crate) fn each_file(
     request: FileRequest,
     mut visit: impl FnMut(DataFile),
 ) -> Result<u64> {
-    let (mut listings, mut skipped) = (table.files(FileRequest { threads: resources.pool.threads(), ..request }), 0);
+    let mut listings = table.files(FileRequest { threads: resources.pool.threads(), ..request });
+    let mut skipped = 0;
     while let Some(listing) = resources.io.wait(listings.try_next())? {
         resources.stop.check()?;
         skipped += listing.skipped_files;
@@ -54,7 +55,8 @@ pub(crate) fn matching_files(
     resources: &Resources,
     filter: Option<&Arc<Filter>>,
 ) -> Result<(Vec<DataFile>, u64)> {
-    let (mut kept, mut listed) = (Vec::new(), 0);
+    let mut kept = Vec::new();
+    let mut listed = 0;
     let skipped = each_file(table, resources, request_for(table.info(), filter), |file| {
         listed += 1;
         if judge(table.info(), filter.map(Arc::as_ref), &file) != Verdict::None {

@@ -64,7 +64,8 @@ pub(crate) fn record_as_maintains<'a>(
 /// with the old keys or the old file size goes with them.
 pub(crate) fn hand_over_to_user(properties: &mut Properties, table: &TableInfo, change: &PropertyChange) {
     let is_named = |key: &str| change.set.keys().chain(&change.unset).any(|own| own.trim().eq_ignore_ascii_case(key));
-    let (mut chosen, before) = (chosen(properties), chosen(properties));
+    let before = chosen(properties);
+    let mut chosen = before.clone();
     chosen.retain(|key, _| !is_named(property_of(key)));
     if is_named(ZORDER_BY) && lookup(properties, ZORDER_BY) == Some(AUTO) {
         chosen.insert(RELEASED_VERSION.into(), Ownership::of(table).version_text());
@@ -115,7 +116,7 @@ impl<'a> Ownership<'a> {
     pub(crate) fn released_to_maintain(&self, entry: &str) -> Option<String> {
         let mut chosen = chosen(&self.table.properties);
         let holds = self.is_set_by_maintain(ZORDER_BY) || self.asks_for_any_keys() && !chosen.contains_key(ZORDER_BY);
-        chosen.remove(entry).filter(|_| holds)
+        if holds { chosen.remove(entry) } else { None }
     }
 
     pub(crate) fn version_text(&self) -> String {
@@ -136,8 +137,8 @@ impl<'a> Ownership<'a> {
     /// The keys in [`ZORDER_BY`]. Some of them would be another order, so one that can no longer be a key, as after
     /// a renaming, fails them all.
     pub(crate) fn listed_keys(&self) -> Result<Vec<ColumnId>> {
-        let list = lookup(&self.table.properties, ZORDER_BY)
-            .filter(|_| !self.asks_for_any_keys() && self.table.clustering.is_empty());
+        let is_followed = !self.asks_for_any_keys() && self.table.clustering.is_empty();
+        let list = if is_followed { lookup(&self.table.properties, ZORDER_BY) } else { None };
         let stale = |error: Error| error.context(format!("cannot follow '{ZORDER_BY}', so set it again"));
         check_list(self.table, list.unwrap_or(""), check_key).map_err(stale)?;
         Ok(listed_leaves(&self.table.schema, list.unwrap_or("")))
@@ -155,8 +156,8 @@ impl<'a> Ownership<'a> {
 
     /// A weight for each of [`Self::keys`].
     pub(crate) fn weights(&self) -> Vec<u32> {
-        let (count, weights) =
-            (self.keys().len(), lookup(&self.table.properties, ZORDER_WEIGHTS).and_then(parse_weights));
+        let count = self.keys().len();
+        let weights = lookup(&self.table.properties, ZORDER_WEIGHTS).and_then(parse_weights);
         weights.filter(|weights| weights.len() == count).unwrap_or_else(|| vec![1; count])
     }
 

@@ -105,7 +105,8 @@ impl Table {
     /// Moves the handle to the table's newest version.
     #[instrument(skip_all, fields(table = self.info().location))]
     pub async fn refresh(&mut self) -> Result<()> {
-        (self.backend, self.is_pinned) = (self.backend.refresh().await?, false);
+        self.backend = self.backend.refresh().await?;
+        self.is_pinned = false;
         Ok(())
     }
 

@@ -33,7 +33,8 @@ pub(crate) fn exception(py: Python<'_>, error: &Error) -> PyErr {
 
 /// Waits for a future that needs no time to clean up.
 pub(crate) fn wait_or_drop<T: Send>(py: Python<'_>, future: impl Future<Output = T> + Send) -> PyResult<T> {
-    let (runtime, mut future) = (runtime().map_err(|error| exception(py, &error))?, std::pin::pin!(future));
+    let runtime = runtime().map_err(|error| exception(py, &error))?;
+    let mut future = std::pin::pin!(future);
     loop {
         match py.detach(|| runtime.block_on(async { tokio::time::timeout(POLL, &mut future).await })) {
             Ok(outcome) => return Ok(outcome),
@@ -78,7 +79,8 @@ pub(crate) fn call<T: Send, F: Future<Output = Result<T>> + Send>(
     mapper: Option<Mapper<'_>>,
     operation: impl FnOnce(Settings) -> F,
 ) -> PyResult<T> {
-    let ((requests, mut requested), cancellation) = (tokio::sync::mpsc::unbounded_channel(), Cancellation::default());
+    let (requests, mut requested) = tokio::sync::mpsc::unbounded_channel();
+    let cancellation = Cancellation::default();
     let executor = mapper.as_ref().map(|&(_, slots)| Arc::new(ToCaller { requests, slots }) as _);
     let mut future =
         std::pin::pin!(operation(settings.clone().with_cancellation(cancellation.clone()).with_executor(executor)));

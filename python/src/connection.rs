@@ -63,7 +63,8 @@ impl Connection {
         layout: (Option<String>, Vec<String>, Properties),
         size: SizeArguments<'_>,
     ) -> PyResult<Shown> {
-        let (py, (format, partition_by, properties)) = (data.py(), layout);
+        let py = data.py();
+        let (format, partition_by, properties) = layout;
         let rows: Box<dyn RecordBatchReader + Send> = match data.hasattr("__arrow_c_stream__")? {
             true => Box::new(Input::new(&data)?),
             false => {
@@ -71,7 +72,8 @@ impl Connection {
                 read_input_with(&paths, &self.0.settings).map_err(|error| exception(py, &error))?
             }
         };
-        let (target_file_size, max_rows_per_file) = (bytes(size.target_file_size)?, size.max_rows_per_file);
+        let target_file_size = bytes(size.target_file_size)?;
+        let max_rows_per_file = size.max_rows_per_file;
         call(py, &self.0.settings, None, async |settings| {
             let known = |name: String| {
                 Format::named(&name)

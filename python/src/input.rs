@@ -75,7 +75,9 @@ impl RecordBatchReader for Input {
 /// Has one of the stream's own callbacks fill `out`.
 fn get<T>(getter: Getter<T>, stream: &mut FFI_ArrowArrayStream, mut out: T) -> Result<T, ArrowError> {
     let failed = |message: String| ArrowError::CDataInterface(message);
-    let getter = getter.filter(|_| stream.release.is_some()).ok_or_else(|| failed("the stream is used up".into()))?;
+    let (Some(getter), Some(_)) = (getter, stream.release) else {
+        return Err(failed("the stream is used up".into()));
+    };
     // SAFETY: the stream is not released, and its message is copied before it is called again.
     unsafe {
         match getter(stream, &mut out) {
@@ -90,7 +92,8 @@ fn get<T>(getter: Getter<T>, stream: &mut FFI_ArrowArrayStream, mut out: T) -> R
 
 /// The same values, with the offset of each struct and fixed-size list moved into its members. Nothing is copied.
 fn without_offsets(data: ArrayData) -> ArrayData {
-    let (offset, rows) = (data.offset(), data.len());
+    let offset = data.offset();
+    let rows = data.len();
     let width = match *data.data_type() {
         DataType::Struct(_) => Some(1),
         DataType::FixedSizeList(_, width) => Some(width as usize),

@@ -53,8 +53,8 @@ impl Scan {
     ) -> PyResult<Bound<'py, PyCapsule>> {
         drop(requested_schema);
         let first = self.first.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let (mut scan, caller) =
-            (first.map_or_else(|| start(py, &self.table, &self.options), Ok)?, std::thread::current().id());
+        let mut scan = first.map_or_else(|| start(py, &self.table, &self.options), Ok)?;
+        let caller = std::thread::current().id();
         let batches =
             RecordBatchIterator::new(std::iter::from_fn(move || next_batch(&mut scan, caller)), self.schema.clone());
         PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(batches)), c"arrow_array_stream")

@@ -53,7 +53,8 @@ struct RunArguments<'py> {
 
 impl AdviseArguments<'_> {
     fn parsed(self, py: Python<'_>) -> PyResult<AdviseOptions> {
-        let (file, text) = (self.workload_file.as_deref(), self.workload_text.as_deref());
+        let file = self.workload_file.as_deref();
+        let text = self.workload_text.as_deref();
         let workload = py
             .detach(|| file.map(Workload::read).or(text.map(Workload::parse)).transpose())
             .map_err(|error| exception(py, &error))?;

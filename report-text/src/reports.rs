@@ -176,8 +176,8 @@ fn commit(entry: &HistoryEntry) -> Vec<String> {
 }
 
 fn optimization(report: &OptimizeReport) -> String {
-    let (removed, added) =
-        (files_of(report.files_removed, report.bytes_removed), files_of(report.files_added, report.bytes_added));
+    let removed = files_of(report.files_removed, report.bytes_removed);
+    let added = files_of(report.files_added, report.bytes_added);
     let order = if report.zorder_by.is_empty() {
         String::new()
     } else {

@@ -31,7 +31,8 @@ fn array_bytes(array: &dyn Array) -> usize {
 
 /// The elements that these lists hold.
 pub(crate) fn elements<O: OffsetSizeTrait>(offsets: &[O], all: &dyn Array) -> ArrayRef {
-    let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+    let first = offsets[0].as_usize();
+    let last = offsets[offsets.len() - 1].as_usize();
     all.slice(first, last - first)
 }
 

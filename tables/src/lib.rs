@@ -68,7 +68,8 @@ impl Tables {
         statements: Vec<Statement>,
         show: impl Fn(&Report) -> Result<()>,
     ) -> Result<Vec<Report>> {
-        let (count, mut reports) = (statements.len(), Vec::new());
+        let count = statements.len();
+        let mut reports = Vec::new();
         for (statement, number) in statements.into_iter().zip(1..) {
             let report = async { self.open_named(&statement.table).await?.execute(statement.action).await };
             let report = report.await.map_err(|error| {
@@ -124,7 +125,8 @@ impl Tables {
     pub async fn run_task(&self, task: &[u8]) -> Result<Vec<u8>> {
         let task = Task::decode(task)?;
         let (format, folder) = task.table();
-        let (store, settings) = (Storage::open(folder, &self.storage_options)?, self.settings.clone());
+        let store = Storage::open(folder, &self.storage_options)?;
+        let settings = self.settings.clone();
         match Format::named(format) {
             Some(Format::Iceberg) => iceberg_backend::run_task(task, &store, settings).await,
             _ => delta_backend::run_task(task, &store, settings).await,

@@ -63,7 +63,8 @@ impl KeyColumn {
         fn of<T: Ord + Copy>(rows: &[u32], value: impl Fn(u32) -> T) -> Option<(u32, u32)> {
             let mut entries = rows.iter().map(|&row| (value(row), row));
             let first = entries.next()?;
-            let (mut min, mut max) = (first, first);
+            let mut min = first;
+            let mut max = first;
             for entry in entries {
                 if entry.0 < min.0 {
                     min = entry;
@@ -100,12 +101,15 @@ fn select<T: Ord + Copy>(rows: &mut [u32], count: usize, value: impl Fn(u32) -> 
     let mut values: Vec<T> = rows.iter().map(|&row| value(row)).collect();
     let (smaller, &mut border, _) = values.select_nth_unstable(count);
     let mut ties_left = smaller.iter().filter(|&&value| value == border).count();
-    let (mut right, mut left) = (vec![0; rows.len() - count + 1], 0);
+    let mut right = vec![0; rows.len() - count + 1];
+    let mut left = 0;
     // Each row is written to both sides and kept on one, which spares a branch that is a coin toss.
     for place in 0..rows.len() {
-        let (row, value) = (rows[place], value(rows[place]));
+        let row = rows[place];
+        let value = value(rows[place]);
         let is_tie = value == border && ties_left > 0;
-        (rows[left], right[place - left]) = (row, row);
+        rows[left] = row;
+        right[place - left] = row;
         left += usize::from(is_tie | (value < border));
         ties_left -= usize::from(is_tie);
     }

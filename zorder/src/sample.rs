@@ -83,7 +83,8 @@ impl Sample {
         let threshold = u64::from_le_bytes(*threshold);
         for rows in StreamReader::try_new(stream, None)? {
             if let [positions, keys @ ..] = rows?.columns()
-                && let Some(positions) = positions.as_primitive_opt::<UInt64Type>().filter(|_| !keys.is_empty())
+                && !keys.is_empty()
+                && let Some(positions) = positions.as_primitive_opt::<UInt64Type>()
             {
                 self.add(
                     Chunk { keys: keys.to_vec(), positions: positions.values().to_vec() },
@@ -137,7 +138,8 @@ impl Sample {
 impl State {
     fn thin(&mut self, threshold: u64) -> Result<()> {
         self.chunks = self.chunks.iter().map(|chunk| chunk.thinned(threshold)).collect::<Result<_>>()?;
-        (self.threshold, self.bytes) = (threshold, self.chunks.iter().map(Chunk::bytes).sum());
+        self.threshold = threshold;
+        self.bytes = self.chunks.iter().map(Chunk::bytes).sum();
         Ok(())
     }
 }
@@ -194,7 +196,8 @@ impl RankedKey {
     fn new(values: KeyColumn, weight: u32) -> Self {
         let mut sorted_rows: Vec<u32> = (0..values.len() as u32).collect();
         values.sort(&mut sorted_rows);
-        let (mut ranks, mut run_ends) = (vec![0; values.len()], vec![0; values.len()]);
+        let mut ranks = vec![0; values.len()];
+        let mut run_ends = vec![0; values.len()];
         let mut rank = 0;
         for run in sorted_rows.chunk_by(|&a, &b| values.compare(a, &values, b).is_eq()) {
             for &row in run {

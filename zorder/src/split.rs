@@ -38,7 +38,8 @@ pub(crate) fn split(sample: &Ranked, rows: &mut [u32], parts: usize, sizes: &Ran
     let ranks_of = |key: &RankedKey| rows.iter().map(|&row| key.ranks[row as usize]).collect::<Vec<_>>();
     let widths: Vec<f64> = sample.keys.iter().map(|key| key.weight * useful_width(key, &mut ranks_of(key))).collect();
     let choice_on = |key: usize| {
-        let (ranked, mut ranks) = (&sample.keys[key], ranks_of(&sample.keys[key]));
+        let ranked = &sample.keys[key];
+        let mut ranks = ranks_of(&sample.keys[key]);
         let on_edge = [parts, parts + 1, parts - 1].into_iter().filter(|&parts| parts > 1).find_map(|parts| {
             let wanted = ranks.len() * left_share(&widths, parts) / parts;
             let run = Run::at(&mut ranks, wanted);
@@ -122,7 +123,8 @@ fn useful_width(key: &RankedKey, ranks: &mut [u32]) -> f64 {
 fn narrowing(key: &RankedKey, ranks: &mut [u32], left_rows: usize) -> f64 {
     let (below, &mut first_right, above) = ranks.select_nth_unstable(left_rows);
     let end_of = |ranks: &[u32]| ranks.iter().max().map(|&rank| key.run_ends[rank as usize]);
-    let (left_end, end) = (end_of(below).unwrap_or(0), end_of(above).unwrap_or(key.run_ends[first_right as usize]));
+    let left_end = end_of(below).unwrap_or(0);
+    let end = end_of(above).unwrap_or(key.run_ends[first_right as usize]);
     let low = below.iter().copied().min().unwrap_or(first_right);
     let saved = left_rows as f64 * f64::from(end - left_end) + (above.len() + 1) as f64 * f64::from(first_right - low);
     2.0 * saved / ranks.len() as f64

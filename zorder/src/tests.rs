@@ -80,10 +80,12 @@ fn repeated_values_leave_every_file_within_a_fifth_of_its_size() {
     for seed in 0..60 {
         let pick = |salt: u64, choices: u64| scramble(seed * 10 + salt) % choices;
         let key = |salt: u64| {
-            let (values, skew) = (2.0 + pick(salt, 150) as f64, 1 + pick(salt + 3, 4) as i32);
+            let values = 2.0 + pick(salt, 150) as f64;
+            let skew = 1 + pick(salt + 3, 4) as i32;
             ints(&uniform(salt).iter().map(|&v| ((v as f64 / 1e6).powi(skew) * values) as i64).collect::<Vec<_>>())
         };
-        let (keys, file_rows): (Vec<_>, _) = ((0..=pick(6, 3)).map(key).collect(), ROWS / (3 + pick(7, 60)));
+        let keys: Vec<_> = (0..=pick(6, 3)).map(key).collect();
+        let file_rows = ROWS / (3 + pick(7, 60));
         for rows in members(&keys, 1.0, files_of(file_rows)) {
             assert!((0.8..=1.2).contains(&(rows.len() as f64 / file_rows as f64)), "seed {seed}: {}", rows.len());
         }
@@ -93,10 +95,13 @@ fn repeated_values_leave_every_file_within_a_fifth_of_its_size() {
 #[test]
 fn a_refitted_tree_evens_out_sizes() {
     let values = uniform(1);
-    let (keys, size) = ([ints(&values)], |row: usize| if values[row] < 200_000 { 16 } else { 1 });
+    let keys = [ints(&values)];
+    let size = |row: usize| if values[row] < 200_000 { 16 } else { 1 };
     let sizes = |tree: &SplitTree| {
         let mut sizes = vec![0; tree.cells()];
-        tree.route(&keys, 0).unwrap().iter().enumerate().for_each(|(row, &cell)| sizes[cell as usize] += size(row));
+        for (row, &cell) in tree.route(&keys, 0).unwrap().iter().enumerate() {
+            sizes[cell as usize] += size(row);
+        }
         sizes
     };
     let shape = RowTargets { cell_rows: ROWS / 120, ..files_of(ROWS / 12) };
@@ -171,7 +176,8 @@ fn overlap_depth_counts_the_ranges_over_a_point() {
 #[test]
 fn a_heavier_key_gets_more_of_the_splits() {
     let values = [uniform(0), uniform(1)];
-    let (keys, sample) = (values.each_ref().map(|key| ints(key)), Sample::new(1.0, usize::MAX).weighted(&[4, 1]));
+    let keys = values.each_ref().map(|key| ints(key));
+    let sample = Sample::new(1.0, usize::MAX).weighted(&[4, 1]);
     sample.offer(&keys, 0).unwrap();
     let cells = SplitTree::build(sample, files_of(ROWS.div_ceil(64))).unwrap().route(&keys, 0).unwrap();
     let first: Vec<usize> = (0..cells.len()).filter(|&row| cells[row] == 0).collect();

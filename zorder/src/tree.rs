@@ -67,7 +67,8 @@ impl Size {
     }
 
     fn of_file(shape: RowTargets, sample: &Ranked) -> Self {
-        let (rate, rows) = (sample.rate(), sample.positions.len());
+        let rate = sample.rate();
+        let rows = sample.positions.len();
         let mut file = Self::of(shape.file_rows, rate);
         if let Some(max_rows) = shape.max_file_rows {
             let limit = Self::of(max_rows, rate).target;
@@ -96,18 +97,21 @@ impl SplitTree {
         let Some(sizes) = cell_sizes.filter(|sizes| sizes.iter().any(|&size| size > 0)) else {
             return Self::fit(self.sample.clone(), self.rows.clone(), shape);
         };
-        let (total, mut sum, mut rows) = (sizes.iter().map(|&size| u128::from(size)).sum::<u128>(), 0, Vec::new());
+        let total = sizes.iter().map(|&size| u128::from(size)).sum::<u128>();
+        let mut sum = 0;
+        let mut rows = Vec::new();
         for (cell, &size) in self.borders.windows(2).zip(sizes) {
             sum += u128::from(size);
-            let (own, count) =
-                (&self.rows[cell[0]..cell[1]], (self.rows.len() as u128 * sum / total) as usize - rows.len());
+            let own = &self.rows[cell[0]..cell[1]];
+            let count = (self.rows.len() as u128 * sum / total) as usize - rows.len();
             rows.extend((0..count).map(|place| own[place * own.len() / count]));
         }
         Self::fit(self.sample.clone(), rows, shape)
     }
 
     fn fit(sample: Arc<Ranked>, mut rows: Vec<u32>, shape: RowTargets) -> Self {
-        let (file, cell) = (Size::of_file(shape, &sample), Size::of(shape.cell_rows, sample.rate()));
+        let file = Size::of_file(shape, &sample);
+        let cell = Size::of(shape.cell_rows, sample.rate());
         let mut tree = Self { sample, shape, nodes: Vec::new(), files: Vec::new(), rows: Vec::new(), borders: vec![0] };
         let files = file.parts(rows.len());
         tree.grow(&mut rows, files, file, Some(cell));

@@ -41,7 +41,8 @@ impl View {
 /// Advice reads data and an earlier version may have expired, so the page says why where either is missing.
 pub(crate) async fn render(request: Request, tables: &Tables) -> Result<String> {
     let table = tables.open(&request.table, request.version).await?;
-    let (info, history) = (table.info(), table.history().await?);
+    let info = table.info();
+    let history = table.history().await?;
     let past: Vec<_> = history.iter().skip_while(|entry| Some(entry.version) != info.version).collect();
     let filter = request.predicate.as_ref().map(|text| Filter::parse(text, &info.schema)).transpose()?;
     let advice = match table.advise(request.advise).await {

@@ -80,7 +80,8 @@ impl Scale {
     fn label(&self, value: &Value) -> String {
         let text = value.to_text(&self.ty).unwrap_or_default();
         let cut = |skipped: usize, length: usize| text.chars().skip(skipped).take(length).collect::<String>();
-        let (length, shared) = (text.chars().count(), String::from_utf8_lossy(&self.prefix).chars().count());
+        let length = text.chars().count();
+        let shared = String::from_utf8_lossy(&self.prefix).chars().count();
         match (value, text.parse::<f64>()) {
             _ if length <= LABEL_LENGTH || matches!(self.ty, Type::Timestamp { .. } | Type::Time) => {
                 cut(0, LABEL_LENGTH)

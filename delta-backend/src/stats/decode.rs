@@ -55,26 +55,28 @@ impl Decoder {
 
     /// The row count and statistics in an action's `stats` and in our tag.
     pub(crate) fn decode(&self, stats: Option<&str>, extra: Option<&str>) -> (Option<u64>, FileStats) {
-        let (main, extra) = (self.picker.pick(stats), extra.map(|extra| self.picker.pick(Some(extra))));
+        let main = self.picker.pick(stats);
+        let extra = extra.map(|extra| self.picker.pick(Some(extra)));
         let decode = |(slot, (column, raw)): (usize, (&Wanted, &RawColumn))| {
             let count = |text: Option<&str>| text?.parse::<u64>().ok();
             // Statistics that someone has dropped stay dropped, ours included.
-            let ours = extra
-                .as_ref()
-                .map(|extra| extra.columns[slot])
-                .filter(|_| raw.null_count.is_some())
-                .unwrap_or_default();
+            let ours = match &extra {
+                Some(extra) if raw.null_count.is_some() => extra.columns[slot],
+                _ => Default::default(),
+            };
             let bound = |end, text: Option<&str>, own: Option<&str>| {
                 text.and_then(|text| self.bound(column, end, text)).or_else(|| own_bound(&column.ty, own?))
             };
-            let (mut min, mut max) = (bound(End::Min, raw.min, ours.min), bound(End::Max, raw.max, ours.max));
+            let mut min = bound(End::Min, raw.min, ours.min);
+            let mut max = bound(End::Max, raw.max, ours.max);
             if min.as_ref().is_some_and(Value::is_nan) {
-                (min, max) = (None, None);
+                min = None;
+                max = None;
             }
             // Wide statistics promise only "no nulls" or "all nulls"; delta-rs has counted a list's elements.
-            let null_count = count(raw.null_count)
-                .filter(|&nulls| !main.is_wide || nulls == 0 || Some(nulls) == main.rows)
-                .filter(|_| self.as_stored || column.ty.is_orderable());
+            let has_null_count = self.as_stored || column.ty.is_orderable();
+            let is_trusted = |&nulls: &u64| !main.is_wide || nulls == 0 || Some(nulls) == main.rows;
+            let null_count = if has_null_count { count(raw.null_count).filter(is_trusted) } else { None };
             let stats =
                 ColumnStats { min, max: max.filter(|max| !max.is_nan()), null_count, nan_count: count(ours.nan_count) };
             (stats != ColumnStats::default()).then_some((column.id, stats))
@@ -83,7 +85,8 @@ impl Decoder {
     }
 
     fn bound(&self, column: &Wanted, end: End, json: &str) -> Option<Value> {
-        let (ty, quoted) = (&column.ty, json.starts_with('"').then(|| serde_json::from_str::<String>(json).ok()));
+        let ty = &column.ty;
+        let quoted = json.starts_with('"').then(|| serde_json::from_str::<String>(json).ok());
         let text = quoted.as_ref().map_or(Some(json), Option::as_deref)?;
         let outward = |by: i128| if end == End::Max { by } else { -by };
         let value = match ty {

@@ -87,7 +87,8 @@ pub(crate) fn encode(
     let mut main = Document { num_records: Some(rows), tight_bounds: is_wide.then_some(false), ..Document::default() };
     let mut extra = Document::default();
     for (&id, stats) in stats {
-        let (path, ty) = (&schema[id].physical_path, &schema[id].field.ty);
+        let path = &schema[id].physical_path;
+        let ty = &schema[id].field.ty;
         main.null_count.put(path, stats.null_count.and_then(json));
         extra.nan_count.put(path, stats.nan_count.and_then(json));
 
@@ -99,8 +100,9 @@ pub(crate) fn encode(
             max => max.as_ref().and_then(|max| standard(max, ty)),
         };
         if matches!(ty, Type::Float | Type::Double | Type::Boolean | Type::Binary) {
-            let own =
-                |bound: Option<Value>, standard: &Option<_>| json(bound.filter(|_| standard.is_none())?.to_text(ty)?);
+            let own = |bound: Option<Value>, standard: &Option<_>| {
+                if standard.is_none() { json(bound?.to_text(ty)?) } else { None }
+            };
             let own_min = own(stats.min.as_ref().map(|min| min.prefix(BINARY_PREFIX)), &min);
             let own_max = own(stats.max.as_ref().and_then(|max| max.shortened_upper_bound(BINARY_PREFIX)), &max);
             if own_min.is_some() || own_max.is_some() {
@@ -135,8 +137,10 @@ fn standard(value: &Value, ty: &Type) -> Option<Box<RawValue>> {
         (Value::Text(text), _) => json(text),
         (Value::Int(day), Type::Date) => PLAIN_DAYS.contains(day).then(|| json(value.to_text(ty)?))?,
         (Value::Int(micros), Type::Timestamp { zoned, .. }) => {
-            let time = timestamp_us_to_datetime(*micros as i64)
-                .filter(|_| PLAIN_DAYS.contains(&micros.div_euclid(86_400_000_000)))?;
+            if !PLAIN_DAYS.contains(&micros.div_euclid(86_400_000_000)) {
+                return None;
+            }
+            let time = timestamp_us_to_datetime(*micros as i64)?;
             json(format!("{}{}", time.format("%Y-%m-%dT%H:%M:%S%.3f"), if *zoned { "Z" } else { "" }))
         }
         (Value::Int(_), _) => RawValue::from_string(value.to_text(ty)?).ok(),

@@ -80,8 +80,8 @@ fn times_allow_for_flooring_and_lost_seconds() {
 
 #[test]
 fn a_string_maximum_that_may_be_cut_covers_its_extensions() {
-    let (letters, max) =
-        ("a".repeat(31), |text: &str| bounds(&Type::String, "\"\"", &format!("\"{text}\""))[1].clone());
+    let letters = "a".repeat(31);
+    let max = |text: &str| bounds(&Type::String, "\"\"", &format!("\"{text}\""))[1].clone();
     assert_eq!(max("SFO").unwrap(), "SFO");
     assert_eq!(max(&format!("{letters}b")).unwrap(), format!("{letters}c"));
     assert_eq!(max(&format!("{letters}b\u{7f}")).unwrap(), format!("{letters}c"));

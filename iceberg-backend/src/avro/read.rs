@@ -207,7 +207,8 @@ pub(crate) struct Container<'a> {
 
 impl<'a> Container<'a> {
     pub(crate) fn open(file: &'a [u8]) -> Option<Self> {
-        let (mut cursor, mut header) = (Cursor(file.strip_prefix(MAGIC)?), HashMap::new());
+        let mut cursor = Cursor(file.strip_prefix(MAGIC)?);
+        let mut header = HashMap::new();
         cursor.blocks(|cursor| cursor.bytes().zip(cursor.bytes()).map(|pair| header.extend([pair])))?;
         let codec =
             header.get(&b"avro.codec"[..]).map_or(Some(Codec::Null), |name| str::from_utf8(name).ok()?.parse().ok())?;
@@ -224,7 +225,8 @@ impl<'a> Container<'a> {
     pub(crate) fn records<T>(mut self, mut read: impl FnMut(&mut Cursor, &AvroType) -> Option<T>) -> Option<Vec<T>> {
         let mut records = Vec::new();
         while !self.blocks.0.is_empty() {
-            let (count, mut block) = (self.blocks.long()?, self.blocks.bytes()?.to_vec());
+            let count = self.blocks.long()?;
+            let mut block = self.blocks.bytes()?.to_vec();
             (self.blocks.take(SYNC_BYTES)? == self.sync).then_some(())?;
             self.codec.decompress(&mut block).ok()?;
             let mut cursor = Cursor(&block);

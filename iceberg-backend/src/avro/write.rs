@@ -51,7 +51,9 @@ impl Encoder {
         if !items.is_empty() {
             self.long(items.len() as i64);
         }
-        items.iter().for_each(|item| write(self, item));
+        for item in items.iter() {
+            write(self, item);
+        }
         self.long(0);
     }
 }
@@ -63,7 +65,8 @@ pub(crate) fn container<T>(
     records: &[T],
     write: impl Fn(&mut Encoder, &T),
 ) -> Result<Vec<u8>> {
-    let (mut file, sync) = (Encoder::default(), uuid::Uuid::new_v4().into_bytes());
+    let mut file = Encoder::default();
+    let sync = uuid::Uuid::new_v4().into_bytes();
     header.extend([("avro.schema", schema), ("avro.codec", "deflate".into())]);
     file.fixed(MAGIC);
     file.array(&header, |file, (key, value)| {
@@ -73,7 +76,9 @@ pub(crate) fn container<T>(
     file.fixed(&sync);
     for records in records.chunks(RECORDS_PER_BLOCK) {
         let mut block = Encoder::default();
-        records.iter().for_each(|record| write(&mut block, record));
+        for record in records.iter() {
+            write(&mut block, record);
+        }
         Codec::Deflate(DeflateSettings::default()).compress(&mut block.0).map_err(Error::internal)?;
         file.long(records.len() as i64);
         file.bytes(&block.0);

@@ -55,7 +55,8 @@ impl Catalog for Folder {
     /// Lists the folder rather than trust `version-hint.text`, which can lag and cannot show that a
     /// catalog has taken the table over.
     async fn load(&self) -> Result<Option<Version>> {
-        let (storage, folder) = (&self.0, self.0.child("metadata"));
+        let storage = &self.0;
+        let folder = self.0.child("metadata");
         let names = if storage.has_files(&folder).await? { storage.list(&folder).await? } else { Vec::new() };
         let newest = |version: fn(&str) -> Option<u64>| {
             names

@@ -70,7 +70,8 @@ fn requirements(base: &Metadata) -> Vec<Json> {
 }
 
 fn commit_request(base: &Version, update: &Update) -> Json {
-    let (metadata, json) = (&base.metadata, &base.metadata.json);
+    let metadata = &base.metadata;
+    let json = &base.metadata.json;
     let (requirements, mut updates) = match base.file {
         Some(_) => (requirements(metadata), Vec::new()),
         None => (
@@ -92,7 +93,8 @@ fn commit_request(base: &Version, update: &Update) -> Json {
     match update {
         Update::Snapshot(snapshot) => {
             let mut branch = metadata.main_branch_at(snapshot.snapshot_id);
-            (branch["action"], branch["ref-name"]) = (json!("set-snapshot-ref"), json!("main"));
+            branch["action"] = json!("set-snapshot-ref");
+            branch["ref-name"] = json!("main");
             updates.extend([json!({ "action": "add-snapshot", "snapshot": snapshot }), branch]);
         }
         Update::Properties(properties) => {
@@ -140,7 +142,8 @@ impl Catalog for RestCatalog {
 
     /// The request asserts the main branch's snapshot, so sending it again cannot apply it twice.
     async fn publish(&self, base: &Version, update: &Update) -> Result<CommitOutcome<()>> {
-        let (request, action) = (commit_request(base, update), format!("commit to {}", self.table));
+        let request = commit_request(base, update);
+        let action = format!("commit to {}", self.table);
         let path = self.table_path().await?;
         let mut doubt: Option<Error> = None;
         for attempt in 0..COMMIT_ATTEMPTS {
@@ -162,7 +165,8 @@ impl Catalog for RestCatalog {
                 Err(error) => Some((false, error)),
             };
             // Even a refusal may answer a proxy's second try of a request that succeeded.
-            match (self.fate(base, update).await, refusal.filter(|_| doubt.is_none())) {
+            let certain_refusal = if doubt.is_none() { refusal } else { None };
+            match (self.fate(base, update).await, certain_refusal) {
                 (Ok(Some(outcome)), _) => return Ok(outcome),
                 (Ok(None), Some((true, _))) => return Ok(CommitOutcome::LostRace),
                 // Some servers call a sequence number that another branch has taken invalid.

@@ -202,7 +202,9 @@ impl RestClient {
     /// The bearer token; with a `credential`, one from OAuth2's client credentials flow.
     async fn token(&self, renew: bool) -> Result<Option<String>> {
         let mut token = self.token.lock().await;
-        if let Some(credential) = self.properties.get("credential").filter(|_| renew || token.is_none()) {
+        if (renew || token.is_none())
+            && let Some(credential) = self.properties.get("credential")
+        {
             let (id, secret) =
                 credential.split_once(':').map_or((None, credential.as_str()), |(id, secret)| (Some(id), secret));
             let scope = self.properties.get("scope").map_or("catalog", String::as_str);

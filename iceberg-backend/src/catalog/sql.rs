@@ -47,7 +47,9 @@ impl SqlCatalog {
         create: bool,
         statements: impl FnOnce(&mut Connection, Key) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        let (path, name, table) = (self.database.clone(), self.options.name.clone(), self.table.clone());
+        let path = self.database.clone();
+        let name = self.options.name.clone();
+        let table = self.table.clone();
         let failed = {
             let path = path.clone();
             move |error| {
@@ -164,7 +166,8 @@ impl Catalog for SqlCatalog {
         let recorded = locations.recorded(&stored);
         base.storage.write(&stored, content.into()).await?;
 
-        let (old, new) = (base.file.clone(), recorded.clone());
+        let old = base.file.clone();
+        let new = recorded.clone();
         let outcome = match self.run(base.file.is_none(), |database, key| swap(database, key, old, new)).await {
             Ok(Some(true)) => Ok(CommitOutcome::Committed(())),
             Ok(_) => Ok(CommitOutcome::LostRace),

@@ -54,7 +54,9 @@ fn absent_or_short_counts_are_unknown() {
 
 #[test]
 fn uuid_bounds_hold_in_both_orders_or_not_at_all() {
-    let (low, middle, high) = ([0x1a; 16], [0x30; 16], [0xe4; 16]);
+    let low = [0x1a; 16];
+    let middle = [0x30; 16];
+    let high = [0xe4; 16];
     assert!(stats(Type::Uuid, &high, &low, |_| ()).is_impossible(Some(10)));
     assert_eq!(stats(Type::Uuid, &low, &middle, |entry| entry.split_offsets = vec![4, 900]), ColumnStats::default());
     assert_eq!(stats(Type::Uuid, &low, &middle, |_| ()).max, Some(Value::Bytes([[0x30; 8], [0xff; 8]].concat())));

@@ -29,8 +29,8 @@ pub(crate) fn read_manifest(
     {
         return Err(Error::damaged(location, "its entries do not add up"));
     }
-    if let Some(mut next) =
-        manifest.first_row_id.filter(|_| manifest.content == ManifestContentType::Data).map(|id| id as i64)
+    if manifest.content == ManifestContentType::Data
+        && let Some(mut next) = manifest.first_row_id.map(|id| id as i64)
     {
         for entry in entries.iter_mut().filter(|entry| entry.first_row_id.is_none()) {
             entry.first_row_id = Some(next);
@@ -48,7 +48,9 @@ struct EntryReader<'a> {
 
 impl EntryReader<'_> {
     fn entry(&self, cursor: &mut Cursor, shape: &AvroType) -> Option<Entry> {
-        let (mut entry, mut snapshot_id, mut sequence) = (Entry::default(), None, None);
+        let mut entry = Entry::default();
+        let mut snapshot_id = None;
+        let mut sequence = None;
         cursor.members(shape, |cursor, member| {
             if member.name == "data_file" {
                 return cursor.members(&member.shape, |cursor, member| {
@@ -72,12 +74,14 @@ impl EntryReader<'_> {
         let inherits = entry.status != Status::Existing || self.manifest.sequence_number == 0;
         let inherited = inherits.then_some(self.manifest.sequence_number);
         entry.snapshot_id = snapshot_id.unwrap_or(self.manifest.added_snapshot_id);
-        (entry.sequence, entry.file_sequence) = (sequence.or(inherited)?, entry.file_sequence.or(inherited));
+        entry.sequence = sequence.or(inherited)?;
+        entry.file_sequence = entry.file_sequence.or(inherited);
         (!entry.path.is_empty() && entry.partition.values.len() == self.spec.fields.len()).then_some(entry)
     }
 
     fn file_member(&self, cursor: &mut Cursor, name: &str, shape: &AvroType, entry: &mut Entry) -> Option<()> {
-        let (count, bound) = (|value: Scalar| value.long(), |value: Scalar| value.bytes().map(<[u8]>::to_vec));
+        let count = |value: Scalar| value.long();
+        let bound = |value: Scalar| value.bytes().map(<[u8]>::to_vec);
         let numbers = |cursor: &mut Cursor, into: &mut Vec<i64>| {
             cursor.items(shape, |cursor, item| cursor.scalar(item)?.long().map(|number| into.push(number)))
         };
@@ -124,7 +128,8 @@ impl EntryReader<'_> {
         cursor.items(shape, |cursor, pair| {
             let AvroType::Record(pair) = pair else { return None };
             let [key, value] = pair.as_slice() else { return None };
-            let (id, value) = (cursor.scalar(&key.shape)?.long()? as i32, cursor.scalar(&value.shape)?);
+            let id = cursor.scalar(&key.shape)?.long()? as i32;
+            let value = cursor.scalar(&value.shape)?;
             if (self.wanted)(id) {
                 into.extend(convert(value).map(|value| (id, value)));
             }

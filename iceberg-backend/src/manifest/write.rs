@@ -41,10 +41,8 @@ impl ManifestWriter<'_> {
             container(self.avro_schema().to_string(), header, entries, |encoder, entry| self.encode(encoder, entry))?;
 
         let with = |status| entries.iter().filter(move |entry| entry.status == status);
-        let (files, rows) = (
-            |status| Some(with(status).count() as u32),
-            |status| Some(with(status).map(|entry| entry.rows as u64).sum()),
-        );
+        let files = |status| Some(with(status).count() as u32);
+        let rows = |status| Some(with(status).map(|entry| entry.rows as u64).sum());
         let live_sequences = entries.iter().filter(|entry| entry.status != Status::Deleted).map(|entry| entry.sequence);
         let listed = ManifestFile {
             manifest_path: path,
@@ -69,14 +67,15 @@ impl ManifestWriter<'_> {
 
     /// Absent bounds would mean "all null" here, so where readers disagree on the order there is no summary.
     fn summarise(&self, entries: &[Entry], place: usize) -> Option<FieldSummary> {
-        let (values, ty) =
-            (|| entries.iter().map(|entry| &entry.partition.values[place]), &self.spec.fields[place].core.ty);
+        let values = || entries.iter().map(|entry| &entry.partition.values[place]);
+        let ty = &self.spec.fields[place].core.ty;
         let numbers = || values().flatten().filter(|value| !value.is_nan());
         let order = |a: &&Value, b: &&Value| match (a, b) {
             (Value::Float(a), Value::Float(b)) => a.total_cmp(b),
             _ => a.compare(b),
         };
-        let (low, high) = (numbers().min_by(order).cloned(), numbers().max_by(order).cloned());
+        let low = numbers().min_by(order).cloned();
+        let high = numbers().max_by(order).cloned();
         if *ty == Type::Uuid
             && low.as_ref().zip(high.as_ref()).is_some_and(|(low, high)| bounds::straddles_sign(low, high))
         {
@@ -112,7 +111,9 @@ impl ManifestWriter<'_> {
             .fields
             .iter()
             .map(|field| optional(&avro_name(&field.core.name), field.id, avro_type(&field.core.ty, field.id)));
-        let (long, text, version) = (|| json!("long"), || json!("string"), self.format_version);
+        let long = || json!("long");
+        let text = || json!("string");
+        let version = self.format_version;
         let in_version = |fields: Vec<(std::ops::RangeInclusive<u8>, Json)>| {
             fields.into_iter().filter(|(versions, _)| versions.contains(&version)).map(|(_, field)| field).collect()
         };
@@ -151,7 +152,8 @@ impl ManifestWriter<'_> {
     }
 
     fn encode(&self, out: &mut Encoder, entry: &Entry) {
-        let (version, metrics) = (self.format_version, &entry.metrics);
+        let version = self.format_version;
+        let metrics = &entry.metrics;
         out.long(entry.status as i64);
         if version == 1 {
             out.long(entry.snapshot_id);

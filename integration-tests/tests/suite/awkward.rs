@@ -15,8 +15,10 @@ on_both_formats!(
 );
 
 async fn one_file_of_awkward_values_is_kept_and_skipped_rightly(lake: Lake) {
-    let (emoji, surrogate_edge) = (format!("{}😀", "a".repeat(32)), format!("{}\u{d7ff}z", "a".repeat(31)));
-    let (highest, long) = ("\u{10ffff}".repeat(90), "w".repeat(5000));
+    let emoji = format!("{}😀", "a".repeat(32));
+    let surrogate_edge = format!("{}\u{d7ff}z", "a".repeat(31));
+    let highest = "\u{10ffff}".repeat(90);
+    let long = "w".repeat(5000);
     let equals = |text: &str| format!("c = '{text}'");
     // The file's values, a predicate with the number of its rows, and a predicate that skips the file.
     for (data_type, values, (keeps, rows), skips) in [
@@ -116,8 +118,8 @@ async fn iceberg_prunes_by_every_transform_without_statistics() {
         ("truncate(2, s)", "s LIKE 'abc%' OR s = 'aa'", 1, 1),
         ("bucket(1000, id)", "id IN (9, 34, 35)", 2, 2),
     ] {
-        let (lake, properties) =
-            (Lake::new(Format::Iceberg), [("iceberg.dataSkippingNumIndexedCols".into(), "0".into())].into());
+        let lake = Lake::new(Format::Iceberg);
+        let properties = [("iceberg.dataSkippingNumIndexedCols".into(), "0".into())].into();
         let table = lake.write(rows.clone(), partitioned_by(&[transform]).with_properties(properties)).await;
         assert_eq!((lake.kept(predicate).await, lake.matching(predicate).await), (files, matches), "{transform}");
         let levels = table.explain("ts > '2030-01-01' AND id = 77777 AND s = ''").await.unwrap().levels;

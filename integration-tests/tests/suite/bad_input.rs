@@ -23,7 +23,8 @@ async fn wrong_statements_change_nothing(lake: Lake) {
     let tags = Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)])]));
     lake.write(batch([("day", longs([1])), ("eventType", strings(["a"])), ("tags", tags)]), partitioned_by(&["day"]))
         .await;
-    let (objects, other) = (lake.objects().await, if lake.format == Format::Delta { "iceberg" } else { "delta" });
+    let objects = lake.objects().await;
+    let other = if lake.format == Format::Delta { "iceberg" } else { "delta" };
     let set = |pair: &str| format!("ALTER TABLE t SET TBLPROPERTIES ({pair})");
     for (statement, words) in [
         (set("'@.dataSkippingStatsColumns' = 'evenType'"), "unknown column evenType; did you mean eventType?"),
@@ -95,7 +96,8 @@ async fn rows_that_do_not_fit_change_nothing(lake: Lake) {
     ] {
         assert_fails(lake.try_write(rows, files_of(1)).await, InvalidData, words);
     }
-    let (good, bad) = (batch([("n", longs(0..3))]), batch([("n", longs([1 << 40]))]));
+    let good = batch([("n", longs(0..3))]);
+    let bad = batch([("n", longs([1 << 40]))]);
     let late_failure = RecordBatchIterator::new([Ok(good.clone()), Ok(bad)], good.schema());
     assert_fails(lake.open().await.append(late_failure, files_of(1)).await, InvalidData, "column `n`");
     assert_fails(lake.try_write(good.clone(), partitioned_by(&["n"])).await, InvalidArgument, "is not partitioned");
@@ -158,7 +160,8 @@ async fn truncated_metadata_is_named(lake: Lake) {
 }
 
 async fn an_unknown_function_keeps_files_and_fails_a_scan(lake: Lake) {
-    let (table, predicate) = (lake.write(events(0..300), files_of(100)).await, "soundex(kind) = 'K' AND id < 200");
+    let table = lake.write(events(0..300), files_of(100)).await;
+    let predicate = "soundex(kind) = 'K' AND id < 200";
     let report = table.files(Some(predicate)).await.unwrap();
     assert_eq!((report.files_kept, report.unknown.len()), (2, 1));
     assert_fails(table.scan(ScanOptions::matching(predicate)).await, InvalidArgument, "soundex");

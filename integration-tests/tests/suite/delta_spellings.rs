@@ -170,7 +170,8 @@ async fn an_empty_partition_string_is_not_null() {
     let partitions =
         [json!({ "text": "", "number": "" }), json!({ "text": null, "number": "__HIVE_DEFAULT_PARTITION__" })];
     for (id, partition) in (1..).zip(partitions) {
-        let (name, file) = (format!("{id}.parquet"), parquet(&batch([("id", longs([id]))]), 1));
+        let name = format!("{id}.parquet");
+        let file = parquet(&batch([("id", longs([id]))]), 1);
         commit(&lake, &[add(&name, file.len(), partition)]).await;
         lake.storage.write(&lake.storage.child(&name), file.into()).await.unwrap();
     }

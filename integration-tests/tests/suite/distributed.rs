@@ -83,7 +83,8 @@ async fn data_files(lake: &Lake) -> u64 {
 }
 
 async fn one_large_group_gets_the_layout_of_one_machine(lake: Lake) {
-    let (twin, executor) = (Lake::new(lake.format), Arc::new(Elsewhere::new(&lake)));
+    let twin = Lake::new(lake.format);
+    let executor = Arc::new(Elsewhere::new(&lake));
     twin.write(events(0..6000), files_of(500)).await.optimize(zorder(&["kind", "user"], 400)).await.unwrap();
     lake.write(events(0..6000), files_of(500)).await;
     executor.open().await.optimize(zorder(&["kind", "user"], 400)).await.unwrap();
@@ -94,7 +95,8 @@ async fn one_large_group_gets_the_layout_of_one_machine(lake: Lake) {
 
 async fn a_wrong_guess_at_the_size_is_corrected_as_on_one_machine(lake: Lake) {
     for rows in hard_to_size() {
-        let (lake, twin) = (Lake::new(lake.format), Lake::new(lake.format));
+        let lake = Lake::new(lake.format);
+        let twin = Lake::new(lake.format);
         twin.write(rows.clone(), files_of(3000)).await.optimize(by_key_to_target()).await.unwrap();
         lake.write(rows, files_of(3000)).await;
         let executor = Arc::new(Elsewhere { times: 2, ..Elsewhere::new(&lake) });
@@ -143,12 +145,14 @@ impl Executor for Impatient {
         if self.patient.stages.lock().unwrap().len() + 1 < self.stage {
             return self.patient.map(tasks);
         }
-        let ((begin, begun), (resume, resumed)) = (std::sync::mpsc::channel(), tokio::sync::oneshot::channel());
+        let (begin, begun) = std::sync::mpsc::channel();
+        let (resume, resumed) = tokio::sync::oneshot::channel();
         let pause = async move {
             begin.send(()).unwrap();
             resumed.await.unwrap();
         };
-        let (lake, task) = (Script::with_rival(Moment::Working, pause).on(&self.patient.lake), tasks.remove(0));
+        let lake = Script::with_rival(Moment::Working, pause).on(&self.patient.lake);
+        let task = tasks.remove(0);
         let running = self.patient.runtime.spawn(async move { drop(run(&lake, &task).await.unwrap()) });
         begun.recv().unwrap();
         *self.straggler.lock().unwrap() = Some((resume, running));

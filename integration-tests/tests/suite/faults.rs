@@ -27,8 +27,10 @@ async fn fail_each_request(format: Format, fault: Fault) {
     let mut points = 0;
     for operation in [Operation::Append, Operation::Analyze, Operation::Cluster, Operation::Alter] {
         for request in 0.. {
-            let (lake, case) = (prepared(format).await, format!("{operation:?} with {fault:?} at request {request}"));
-            let (before, history) = (lake.objects().await, lake.open().await.history().await.unwrap().len());
+            let lake = prepared(format).await;
+            let case = format!("{operation:?} with {fault:?} at request {request}");
+            let before = lake.objects().await;
+            let history = lake.open().await.history().await.unwrap().len();
             let script = Arc::new(Script { fault: Some((request, fault)), ..Script::default() });
             let outcome = operation.run(&script.on(&lake), 30).await.map_err(|error| error.kind());
             let table = lake.open().await;
@@ -72,12 +74,12 @@ async fn a_cancelled_rewrite_removes_its_files(lake: Lake) {
             }
         }
     }
-    let (lake, cancellation) = (prepared(lake.format).await, Cancellation::default());
+    let lake = prepared(lake.format).await;
+    let cancellation = Cancellation::default();
     let progress = Some(Arc::new(CancelAfter(45.into(), cancellation.clone())) as _);
-    let (objects, mut table) = (
-        lake.objects().await,
-        lake.open().await.with_settings(Settings::default().with_cancellation(cancellation).with_progress(progress)),
-    );
+    let objects = lake.objects().await;
+    let mut table =
+        lake.open().await.with_settings(Settings::default().with_cancellation(cancellation).with_progress(progress));
     assert_fails(table.optimize(zorder(&["user"], 2)).await, ErrorKind::Cancelled, "stopped");
     assert_eq!(lake.objects().await, objects);
 }

@@ -128,10 +128,8 @@ impl Generator {
         let mut arrays: Vec<(String, ArrayRef)> = Vec::new();
         for (name, kind) in self.columns.clone() {
             let start = self.random.random_range(0..kind.values.len());
-            let (near, null_share) = (
-                &kind.values[start..kind.values.len().min(start + self.pick(&[1, 2, 3]))],
-                self.pick(&[0.0, 0.0, 0.3, 1.0]),
-            );
+            let near = &kind.values[start..kind.values.len().min(start + self.pick(&[1, 2, 3]))];
+            let null_share = self.pick(&[0.0, 0.0, 0.3, 1.0]);
             let text = |_| match (self.random.random_bool(null_share), self.random.random_bool(0.1)) {
                 (true, _) => "NULL",
                 (_, is_outlier) => self.pick(if is_outlier { kind.values } else { near }),
@@ -151,7 +149,8 @@ impl Generator {
 
     pub(crate) fn predicate(&mut self, depth: u32) -> String {
         if depth > 0 && self.random.random_bool(0.5) {
-            let (a, b) = (self.predicate(depth - 1), self.predicate(depth - 1));
+            let a = self.predicate(depth - 1);
+            let b = self.predicate(depth - 1);
             return match self.random.random_range(0..12) {
                 0..4 => format!("({a} AND {b})"),
                 4..8 => format!("({a} OR {b})"),
@@ -161,7 +160,8 @@ impl Generator {
             };
         }
         let family = self.columns.choose(&mut self.random).unwrap().1.family;
-        let (operand, not) = (self.operand(family, 2), self.pick(&["", "NOT "]));
+        let operand = self.operand(family, 2);
+        let not = self.pick(&["", "NOT "]);
         let operator = self.pick(&["=", "!=", "<", "<=", ">", ">=", "<=>"]);
         match self.random.random_range(0..12) {
             0 => format!("{operand} IS {not}NULL"),

@@ -22,10 +22,12 @@ async fn pages_of_a_clustered_file_are_skipped(lake: Lake) {
     let mut table = lake.write(batch([("a", key(1)), ("b", key(2))]), WriteOptions::default()).await;
     table.optimize(OptimizeOptions::zorder_by(["a", "b"])).await.unwrap();
     let point = format!("a = {} AND b = {}", scattered(5, 1), scattered(5, 2));
-    let (group, page) = (rows_left(&table, &point, "row groups").await, rows_left(&table, &point, "pages").await);
+    let group = rows_left(&table, &point, "row groups").await;
+    let page = rows_left(&table, &point, "pages").await;
     assert!(group.abs_diff(9 << 14) < 1 << 12 && page == 1 << 14, "one of two row groups, one page: {group} {page}");
 
-    let (size, before) = (table.files(None).await.unwrap().bytes_kept, lake.storage.data_bytes_read());
+    let size = table.files(None).await.unwrap().bytes_kept;
+    let before = lake.storage.data_bytes_read();
     assert_eq!(scan(&table, ScanOptions::matching(&point)).await.len(), 1);
     assert!(lake.storage.data_bytes_read() - before < size / 10);
 }

@@ -137,7 +137,8 @@ async fn analyze_rewrites_no_data_and_commits_only_changes(lake: Lake) {
 
     let report = table.analyze(AnalyzeOptions::default().with_missing_only(true)).await.unwrap();
     assert_eq!((report.committed, report.files_read, report.files_updated), (true, 2, 2));
-    let (objects, again) = (lake.objects().await, table.analyze(AnalyzeOptions::default()).await.unwrap());
+    let objects = lake.objects().await;
+    let again = table.analyze(AnalyzeOptions::default()).await.unwrap();
     assert_eq!((again.committed, again.files_read, lake.objects().await), (false, 3, objects));
     assert!(
         table.files(None).await.unwrap().files.iter().map(|file| &file.path).eq(before.iter().map(|file| &file.path))
@@ -208,7 +209,8 @@ async fn explain_gives_the_cause_and_a_fix_that_works(lake: Lake) {
 
 async fn counts_and_limits_read_little(lake: Lake) {
     let table = lake.write(events(0..4000), files_of(100)).await;
-    let (total, read) = (table.files(None).await.unwrap().bytes_kept, || lake.storage.data_bytes_read());
+    let total = table.files(None).await.unwrap().bytes_kept;
+    let read = || lake.storage.data_bytes_read();
     assert_eq!((table.count(ScanOptions::matching("id >= 1000")).await.unwrap(), read()), (3000, 0));
     let first = scan(&table, ScanOptions::matching("id > 150").with_limit(3).with_columns(["ID"])).await;
     assert_eq!(first, ["151", "152", "153"]);

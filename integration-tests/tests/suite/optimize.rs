@@ -23,15 +23,16 @@ on_both_formats!(
 
 async fn compaction_merges_small_files_once(lake: Lake) {
     lake.write(events(0..900), partitioned_by(&["day"]).with_max_rows_per_file(50)).await;
-    let (rows, report) = (lake.rows().await, lake.sql("OPTIMIZE t").await);
+    let rows = lake.rows().await;
+    let report = lake.sql("OPTIMIZE t").await;
     assert_eq!((report["files_removed"].as_u64(), report["files_added"].as_u64()), (Some(18), Some(3)));
     assert_eq!((lake.sql("OPTIMIZE t").await["committed"].as_bool(), lake.rows().await), (Some(false), rows));
 }
 
 async fn a_dry_run_writes_and_reads_nothing(lake: Lake) {
     let mut table = lake.write(events(0..500), files_of(50)).await;
-    let (objects, report) =
-        (lake.objects().await, table.optimize(zorder(&["user"], 250).with_dry_run(true)).await.unwrap());
+    let objects = lake.objects().await;
+    let report = table.optimize(zorder(&["user"], 250).with_dry_run(true)).await.unwrap();
     assert_eq!((report.committed, report.files_removed, report.files_added), (false, 10, 2));
     assert_eq!((lake.objects().await, lake.storage.data_bytes_read()), (objects, 0));
 }
@@ -48,15 +49,18 @@ async fn clustering_serves_every_key(lake: Lake) {
     let skewed = (0..9000).map(|row| (scattered(row, 4) % 30_000).pow(4));
     let mut table =
         lake.write(batch([("name", strings((0..9000).map(name))), ("n", longs(skewed))]), files_of(1000)).await;
-    let (rows, report) = (lake.rows().await, table.optimize(zorder(&["name", "n"], 360)).await.unwrap());
+    let rows = lake.rows().await;
+    let report = table.optimize(zorder(&["name", "n"], 360)).await.unwrap();
     assert_eq!((report.files_added, lake.rows().await), (25, rows));
-    let (by_name, by_number) = (format!("name = '{}'", name(77)), format!("n = {}", 14_321i64.pow(4)));
+    let by_name = format!("name = '{}'", name(77));
+    let by_number = format!("n = {}", 14_321i64.pow(4));
     assert!(lake.kept(&by_name).await <= 6 && lake.kept(&by_number).await <= 6);
     assert!(lake.kept(&format!("{by_name} AND {by_number}")).await <= 1);
 }
 
 async fn clustering_is_incremental(lake: Lake) {
-    let (mut table, options) = (lake.write(events(0..5000), files_of(1000)).await, zorder(&["kind", "user"], 500));
+    let mut table = lake.write(events(0..5000), files_of(1000)).await;
+    let options = zorder(&["kind", "user"], 500);
     table.optimize(options.clone()).await.unwrap();
     let read = lake.storage.data_bytes_read();
     assert_eq!(
@@ -84,7 +88,8 @@ pub(crate) fn hard_to_size() -> [RecordBatch; 5] {
     let rows = |key: &dyn Fn(i64) -> i64, text: &dyn Fn(i64) -> String| {
         batch([("key", longs((0..12_000).map(key))), ("text", strings((0..12_000).map(text)))])
     };
-    let (any, few) = (|row| scattered(row, 90) % 1_000_000, |row| scattered(row, 91) % 1500);
+    let any = |row| scattered(row, 90) % 1_000_000;
+    let few = |row| scattered(row, 91) % 1500;
     [
         rows(&any, &|row| noise(row / 8, 12)),
         rows(&few, &|row| noise(few(row), 30)),
@@ -161,7 +166,8 @@ async fn max_bytes_leaves_the_rest_for_the_next_run(lake: Lake) {
     let mut table = lake.write(events(0..900), partitioned_by(&["day"])).await;
     let cap = table.files(None).await.unwrap().bytes_kept * 3 / 4;
     let options = OptimizeOptions::zorder_by(["user"]).with_max_bytes(cap);
-    let (first, second) = (table.optimize(options.clone()).await.unwrap(), table.optimize(options).await.unwrap());
+    let first = table.optimize(options.clone()).await.unwrap();
+    let second = table.optimize(options).await.unwrap();
     assert_eq!((first.files_removed, first.bytes_deferred, second.files_removed), (2, second.bytes_removed, 1));
 }
 

@@ -85,8 +85,10 @@ async fn files_with_bounds(table: &Table, name: &str) -> u64 {
 }
 
 async fn maintain_follows_the_advice_once(lake: Lake) {
-    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 10), ("b", 10)]));
-    let (objects, advice) = (lake.objects().await, table.advise(advise(&queries)).await.unwrap());
+    let mut table = table(&lake, WriteOptions::default()).await;
+    let queries = lookups(&[("a", 10), ("b", 10)]);
+    let objects = lake.objects().await;
+    let advice = table.advise(advise(&queries)).await.unwrap();
     assert_eq!((&advice.zorder_by, &advice.stats_columns), (&names("a b"), &names("id part a b")));
     assert_eq!((advice.bytes_read_now, lake.objects().await), (mean_bytes(&table, &queries).await, objects));
     let [alone, both] = [0, 1].map(|keys| advice.trade_offs[keys].share_read_by_column["a"]);
@@ -112,7 +114,8 @@ fn names(list: &str) -> Vec<String> {
 }
 
 async fn the_statements_do_what_maintain_does(lake: Lake) {
-    let (table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 40), ("b", 10)]));
+    let table = table(&lake, WriteOptions::default()).await;
+    let queries = lookups(&[("a", 40), ("b", 10)]);
     let advice = table.advise(advise(&queries)).await.unwrap();
     lake.sql(&advice.statements.join(";")).await;
     let mut table = lake.open().await;
@@ -132,7 +135,8 @@ async fn a_small_shift_keeps_the_keys_and_a_large_one_changes_them(lake: Lake) {
 
 async fn a_layout_that_serves_the_workload_is_left(lake: Lake) {
     let options = files_of(500).with_properties([(lake.key("dataSkippingNumIndexedCols"), "0".into())].into());
-    let (mut table, queries) = (lake.write(rows(0..ROWS), options).await, lookups(&[("id", 10)]));
+    let mut table = lake.write(rows(0..ROWS), options).await;
+    let queries = lookups(&[("id", 10)]);
     let report = maintain(&mut table, &queries).await;
     assert_eq!((report.advice.zorder_by, report.bytes_rewritten, report.files_updated), (names(""), 0, 32));
     assert_eq!(
@@ -172,7 +176,8 @@ async fn scattered_lookups_get_bloom_filters(lake: Lake) {
 async fn small_partitions_are_not_credited_with_a_large_ones_gain(lake: Lake) {
     let part = longs((0..ROWS).map(|id| if id % 4 == 0 { 1 + id / 4 % 20 } else { 0 }));
     let rows = batch([("part", part), ("a", longs((0..ROWS).map(|id| scattered(id, 2) % 1000)))]);
-    let (mut table, queries) = (lake.write(rows, partitioned_by(&["part"])).await, lookups(&[("a", 10)]));
+    let mut table = lake.write(rows, partitioned_by(&["part"])).await;
+    let queries = lookups(&[("a", 10)]);
     let advise = advise(&queries).with_target_file_size(2000);
     let advice = table.maintain(MaintainOptions::default().with_advise(advise)).await.unwrap().advice;
     let ratio = advice.bytes_read_predicted as f64 / mean_bytes(&table, &queries).await as f64;
@@ -197,7 +202,8 @@ async fn rare_values_and_long_prefixes_can_be_keys(lake: Lake) {
 }
 
 async fn a_users_list_stands(lake: Lake) {
-    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20), ("b", 10)]));
+    let mut table = table(&lake, WriteOptions::default()).await;
+    let queries = lookups(&[("a", 20), ("b", 10)]);
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingStatsColumns' = 'b')").await;
     let advice = maintain(&mut table, &queries).await.advice;
     assert_eq!((advice.zorder_by, &*table.info().properties[&lake.key("dataSkippingStatsColumns")]), (names("b"), "b"));
@@ -207,7 +213,8 @@ async fn a_users_list_stands(lake: Lake) {
 }
 
 async fn a_users_keys_stand(lake: Lake) {
-    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
+    let mut table = table(&lake, WriteOptions::default()).await;
+    let queries = lookups(&[("a", 20)]);
     let by_hand = OptimizeOptions::zorder_by(["id"]).with_target_file_size(16_000);
     table.optimize(by_hand).await.unwrap();
     for start in [ROWS, ROWS + 2000] {
@@ -229,7 +236,8 @@ async fn a_users_keys_stand(lake: Lake) {
 }
 
 async fn whose_the_keys_are_outlasts_the_history(lake: Lake) {
-    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
+    let mut table = table(&lake, WriteOptions::default()).await;
+    let queries = lookups(&[("a", 20)]);
     for (key, start) in [("id", ROWS), ("part", ROWS + 500)] {
         let by_hand = OptimizeOptions::zorder_by([key]).with_target_file_size(16_000);
         table.optimize(by_hand).await.unwrap();
@@ -252,7 +260,8 @@ async fn whose_the_keys_are_outlasts_the_history(lake: Lake) {
 }
 
 async fn the_latest_choice_of_a_user_stands(lake: Lake) {
-    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
+    let mut table = table(&lake, WriteOptions::default()).await;
+    let queries = lookups(&[("a", 20)]);
     let set = |property: &str| format!("ALTER TABLE t SET TBLPROPERTIES ({property})");
     let auto = set("'lakeskip.zorderBy' = 'auto'");
     maintain(&mut table, &queries).await;
@@ -273,7 +282,8 @@ async fn the_latest_choice_of_a_user_stands(lake: Lake) {
 }
 
 async fn keys_that_cannot_be_followed_stop_no_run(lake: Lake) {
-    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 40), ("b", 4)]));
+    let mut table = table(&lake, WriteOptions::default()).await;
+    let queries = lookups(&[("a", 40), ("b", 4)]);
     assert_eq!(maintain(&mut table, &queries).await.advice.zorder_by[0], "a");
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('@.dataSkippingStatsColumns' = 'c')").await;
     // On Iceberg the setting for `a` alone outranks the list.
@@ -297,7 +307,8 @@ async fn keys_that_cannot_be_followed_stop_no_run(lake: Lake) {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sort_order_that_is_set_later_stands_until_it_is_released() {
     let lake = Lake::new(Format::Iceberg);
-    let (mut table, queries) = (table(&lake, WriteOptions::default()).await, lookups(&[("a", 20)]));
+    let mut table = table(&lake, WriteOptions::default()).await;
+    let queries = lookups(&[("a", 20)]);
     maintain(&mut table, &queries).await;
     let versions = lake.objects().await.iter().filter(|name| name.ends_with(".metadata.json")).count();
     let sort = |bytes: Vec<u8>| {
@@ -323,7 +334,8 @@ async fn a_range_of_partitions_needs_no_constants(lake: Lake) {
     let rows = batch([("day", day()), ("hour", longs((0..ROWS).map(|id| id % 40 * 24 + scattered(id, 1) % 24)))]);
     lake.write(rows, partitioned_by(&["day"])).await;
     lake.sql("ALTER TABLE t ENABLE PREDICTIVE OPTIMIZATION").await;
-    let (table, queries) = (lake.open().await, ["day >= 20", "hour < 480"]);
+    let table = lake.open().await;
+    let queries = ["day >= 20", "hour < 480"];
     for query in queries {
         table.count(ScanOptions::matching(query)).await.unwrap();
         let advice = table.advise(AdviseOptions::default()).await.unwrap();
@@ -382,7 +394,8 @@ async fn without_a_workload_advice_guesses_and_maintain_does_not(lake: Lake) {
 
 async fn dry_runs_and_limits_hold(lake: Lake) {
     let mut table = table(&lake, partitioned_by(&["part"])).await;
-    let (objects, most) = (lake.objects().await, table.detail().await.unwrap().bytes * 6 / 10);
+    let objects = lake.objects().await;
+    let most = table.detail().await.unwrap().bytes * 6 / 10;
     let options =
         MaintainOptions::default().with_advise(advise(&lookups(&[("a", 10)]))).with_dry_run(true).with_max_bytes(most);
     let planned = table.maintain(options.clone()).await.unwrap();
@@ -429,7 +442,8 @@ async fn reads_are_recorded_only_when_enabled(lake: Lake) {
     let advice = table.maintain(MaintainOptions::default().with_advise(advise)).await.unwrap().advice;
     assert_eq!((advice.evidence, &*advice.zorder_by[0]), (Evidence::Record, "c"));
 
-    let (entries, enabled) = (record(&lake).await, table.info().version);
+    let entries = record(&lake).await;
+    let enabled = table.info().version;
     lake.sql("ALTER TABLE t DISABLE PREDICTIVE OPTIMIZATION").await;
     read(&lake.open().await).await;
     read(&Table::open(&*lake.source(), enabled).await.unwrap()).await;
@@ -440,7 +454,8 @@ async fn the_record_is_bounded_and_never_fails_a_read(lake: Lake) {
     let lake = Lake::on_disk(lake.format);
     lake.write(rows(0..10), WriteOptions::default()).await;
     lake.sql("ALTER TABLE t ENABLE PREDICTIVE OPTIMIZATION").await;
-    let (table, folder) = (lake.open().await, lake.storage.child("_lakeskip"));
+    let table = lake.open().await;
+    let folder = lake.storage.child("_lakeskip");
     std::fs::write(&folder, "a file where the folder should be").unwrap();
     assert_eq!(table.count(ScanOptions::matching("id < 3")).await.unwrap(), 3);
     std::fs::remove_file(&folder).unwrap();
@@ -454,7 +469,8 @@ async fn the_record_is_bounded_and_never_fails_a_read(lake: Lake) {
 }
 
 async fn a_large_write_is_clustered(lake: Lake) {
-    let (mut table, queries) = (table(&lake, partitioned_by(&["part"])).await, lookups(&[("c", 10)]));
+    let mut table = table(&lake, partitioned_by(&["part"])).await;
+    let queries = lookups(&[("c", 10)]);
     maintain(&mut table, &queries).await;
     let mut write = async |ids: Range<i64>| {
         lake.write(rows(ids.clone()), WriteOptions::default()).await;

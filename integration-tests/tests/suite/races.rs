@@ -55,7 +55,8 @@ async fn every_pair_of_operations_keeps_every_row(lake: Lake) {
         if (ours, moment) == (Operation::Alter, Moment::Working) {
             continue;
         }
-        let (lake, case) = (prepared(lake.format).await, format!("{ours:?} against {theirs:?} while {moment:?}"));
+        let lake = prepared(lake.format).await;
+        let case = format!("{ours:?} against {theirs:?} while {moment:?}");
         let rival = lake.clone();
         let script = Script::with_rival(moment, async move { theirs.run(&rival, 200).await.unwrap() });
         ours.run(&script.on(&lake), 100).await.unwrap_or_else(|error| panic!("{case}: {error}"));

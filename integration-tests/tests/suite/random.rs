@@ -46,7 +46,8 @@ impl Facts for Exact {
 
 #[test]
 fn a_verdict_agrees_with_every_row() {
-    let (mut cases, mut decided) = (0, 0);
+    let mut cases = 0;
+    let mut decided = 0;
     for seed in seeds(100) {
         let mut generator = Generator::new(seed);
         let field = |(name, ty): (&str, &Type)| match name {
@@ -59,7 +60,8 @@ fn a_verdict_agrees_with_every_row() {
             let predicate = generator.predicate(2);
             let filter = Filter::parse(&predicate, &schema).unwrap_or_else(|error| panic!("{predicate}: {error}"));
             for (facts, rows) in &files {
-                let (verdict, matches) = (filter.judge(facts), filter.matches(rows).unwrap().true_count());
+                let verdict = filter.judge(facts);
+                let matches = filter.matches(rows).unwrap().true_count();
                 let is_right =
                     verdict == Verdict::Some || matches == if verdict == Verdict::All { rows.num_rows() } else { 0 };
                 assert!(
@@ -67,7 +69,8 @@ fn a_verdict_agrees_with_every_row() {
                     "seed {seed}: {predicate} is {verdict:?}, but {matches} of these match: {:#?}",
                     lines(rows)
                 );
-                (cases, decided) = (cases + 1, decided + u64::from(verdict != Verdict::Some));
+                cases += 1;
+                decided += u64::from(verdict != Verdict::Some);
             }
         }
     }
@@ -101,7 +104,8 @@ fn random_options(generator: &mut Generator, lake: &Lake) -> WriteOptions {
 
 async fn check_predicates(generator: &mut Generator, table: &Table, rows: usize) {
     for _ in 0..8 {
-        let (predicate, mut total) = (generator.predicate(2), 0);
+        let predicate = generator.predicate(2);
+        let mut total = 0;
         total += matching(table, &predicate).await.len();
         for rest in [format!("NOT ({predicate})"), format!("({predicate}) IS NULL")] {
             total += table.count(ScanOptions::matching(rest)).await.unwrap() as usize;
@@ -112,15 +116,18 @@ async fn check_predicates(generator: &mut Generator, table: &Table, rows: usize)
 
 async fn skipping_and_maintenance_never_change_rows(lake: Lake) {
     for seed in seeds(12) {
-        let (lake, mut generator) = (Lake::new(lake.format), Generator::new(seed + 1000 * lake.format as u64));
-        let (options, mut written) = (random_options(&mut generator, &lake), Vec::new());
+        let lake = Lake::new(lake.format);
+        let mut generator = Generator::new(seed + 1000 * lake.format as u64);
+        let options = random_options(&mut generator, &lake);
+        let mut written = Vec::new();
         println!("seed {seed}: {options:?}");
         for _ in 0..5 {
             let rows = generator.rows();
             written.extend(lines(&rows));
             lake.write(rows, options.clone()).await;
         }
-        let (mut table, written) = (lake.open().await, sorted(written));
+        let mut table = lake.open().await;
+        let written = sorted(written);
         check_predicates(&mut generator, &table, written.len()).await;
 
         table.alter(PropertyChange::set([(lake.key("dataSkippingNumIndexedCols"), "-1")])).await.unwrap();

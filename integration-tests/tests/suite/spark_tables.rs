@@ -115,16 +115,15 @@ async fn every_commit_is_a_rival(fixture: &Fixture) {
             if statement.starts_with("ALTER") && moment == Moment::Working {
                 continue;
             }
-            let (lake, case) =
-                (fixture.at(place - 1).await, format!("{statement} against {} while {moment:?}", step.change));
-            let (storage, location, content) = (
-                lake.storage.clone(),
-                lake.storage.child(&step.commit),
-                std::fs::read(fixture.folder.join(&step.commit)).unwrap(),
-            );
+            let lake = fixture.at(place - 1).await;
+            let case = format!("{statement} against {} while {moment:?}", step.change);
+            let storage = lake.storage.clone();
+            let location = lake.storage.child(&step.commit);
+            let content = std::fs::read(fixture.folder.join(&step.commit)).unwrap();
             let script =
                 Script::with_rival(moment, async move { storage.write(&location, content.into()).await.unwrap() });
-            let (scripted, mut expected) = (script.on(&lake), step.rows.clone());
+            let scripted = script.on(&lake);
+            let mut expected = step.rows.clone();
             if statement != "append" {
                 scripted.try_sql(statement).await.unwrap_or_else(|error| panic!("{case}: {error}"));
             } else if let Err(error) = scripted

@@ -61,10 +61,8 @@ impl Script {
         if let Some((_, rival)) = rival {
             tokio::spawn(rival).await.unwrap();
         }
-        let (number, failure) = (self.requests.fetch_add(1, Ordering::SeqCst), || Error::Generic {
-            store: "test",
-            source: "injected fault".into(),
-        });
+        let number = self.requests.fetch_add(1, Ordering::SeqCst);
+        let failure = || Error::Generic { store: "test", source: "injected fault".into() };
         match self.fault {
             Some((at, Fault::Vanish)) if number > at => Err(failure()),
             Some((at, Fault::Refuse)) if number == at => Err(failure()),
@@ -117,7 +115,8 @@ impl ObjectStore for Scripted {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (store, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
+        let store = self.clone();
+        let prefix = prefix.cloned().unwrap_or_default();
         stream::once(
             async move { store.script.run(&prefix, false, async { Ok(store.inner.list(Some(&prefix))) }).await },
         )

@@ -27,7 +27,7 @@ const REHEARSAL_BYTES: u64 = 256 << 20;
 
 /// What an incremental OPTIMIZE by some keys would do.
 pub(super) struct Prediction {
-    pub(super) order: ClusteringSpec,
+    pub(super) spec: ClusteringSpec,
     pub(super) bytes_read: f64,
     pub(super) bytes_to_rewrite: u64,
 }
@@ -51,19 +51,22 @@ impl CostModel<'_> {
         current_keys: Option<&CurrentKeys>,
     ) -> Result<(Option<Prediction>, &'static str)> {
         // Keys must earn their keep by what they skip, not by a better codec: so these are shares, not bytes.
-        let (share, now) = (|order| self.search.share_read(Some(order)), self.search.share_read(None));
-        let held_share = current_keys.map_or(f64::INFINITY, |current_keys| share(&current_keys.order));
+        let share = |spec| self.search.share_read(Some(spec));
+        let now = self.search.share_read(None);
+        let held_share = current_keys.map_or(f64::INFINITY, |current_keys| share(&current_keys.spec));
         let better = best.map(|best| (best, share(best))).filter(|&(_, own)| own < WORTH_CHANGING_KEYS * held_share);
         let gains_now = better.is_some_and(|(_, own)| own < WORTH_CLUSTERING * now);
         let may_replace = current_keys.is_some_and(|current_keys| current_keys.owner == Owner::Maintain);
-        let challenger =
-            better.filter(|_| gains_now || may_replace).map(|(order, _)| self.predict(order)).transpose()?;
+        let challenger = match better {
+            Some((spec, _)) if gains_now || may_replace => Some(self.predict(spec)?),
+            _ => None,
+        };
         if gains_now && challenger.as_ref().is_some_and(|own| self.pays(own)) {
             return Ok((challenger, "the gain outweighs the rewrite"));
         }
         if let Some(current_keys) = current_keys {
             let may_stay = current_keys.is_binding || held_share < WORTH_CLUSTERING * now;
-            let outcome = may_stay.then(|| self.predict(&current_keys.order)).transpose()?;
+            let outcome = may_stay.then(|| self.predict(&current_keys.spec)).transpose()?;
             // Keys that the files do not follow yet, as after a run that had no room, have no head start.
             let costs_no_more = |(new, old): (&Prediction, &Prediction)| new.bytes_to_rewrite <= old.bytes_to_rewrite;
             if may_replace && challenger.as_ref().zip(outcome.as_ref()).is_some_and(costs_no_more) {
@@ -88,27 +91,29 @@ impl CostModel<'_> {
             && (saved >= outcome.bytes_to_rewrite as f64 || self.mix.evidence == Evidence::Data)
     }
 
-    fn predict(&self, order: &ClusteringSpec) -> Result<Prediction> {
+    fn predict(&self, spec: &ClusteringSpec) -> Result<Prediction> {
         let Self { table, files, columns, search: KeySearch { resources, replay, sampled: whole }, .. } = *self;
-        let groups = OptimizePlan::of_files(table.info(), order.clone(), files.iter().cloned(), false, None)?.groups;
+        let groups = OptimizePlan::of_files(table.info(), spec.clone(), files.iter().cloned(), false, None)?.groups;
         let rewritten: Vec<DataFile> = groups.iter().flat_map(|group| group.files.clone()).collect();
         let keys: BTreeSet<&String> = rewritten.iter().map(|file| &file.key).collect();
         let others: Vec<DataFile> = files.iter().filter(|file| !keys.contains(&file.key)).cloned().collect();
         let mut bytes_read = replay.with_statistics(&others, whole);
 
         let busiest = if replay.is_empty() { Vec::new() } else { replay.busiest(&groups) };
-        let sampled = GroupSample::draw(table, resources, &busiest, columns, &replay.table.selection, order)?;
-        let (rewriter, mut before, mut after) = (Rewriter::new(table, resources, order)?, 0.0, 0.0);
+        let sampled = GroupSample::draw(table, resources, &busiest, columns, &replay.table.selection, spec)?;
+        let rewriter = Rewriter::new(table, resources, spec)?;
+        let mut before = 0.0;
+        let mut after = 0.0;
         for group in &sampled {
             let files = &busiest[group.place].0.files;
             let row_bytes = GroupSource::new(&rewriter, files, ResourceBudget::all(resources))
                 .rehearse(REHEARSAL_BYTES / sampled.len() as u64)?;
             before += group.weight * replay.with_statistics(files, &sampled);
-            after += group.weight * replay.mean_bytes(&group.clustered(order, row_bytes));
+            after += group.weight * replay.mean_bytes(&group.clustered(spec, row_bytes));
         }
         // The groups that were not sampled are taken to gain as much as those that stand for them.
         let is_whole = busiest.len() == groups.len() || before == 0.0;
         bytes_read += after * if is_whole { 1.0 } else { replay.with_statistics(&rewritten, &sampled) / before };
-        Ok(Prediction { order: order.clone(), bytes_read, bytes_to_rewrite: groups.iter().map(Group::bytes).sum() })
+        Ok(Prediction { spec: spec.clone(), bytes_read, bytes_to_rewrite: groups.iter().map(Group::bytes).sum() })
     }
 }

@@ -81,7 +81,7 @@ impl<'a> Survey<'a> {
         let sizing = keys::sizing(info, &files, options.target_file_size)?;
         let unkeyed = ClusteringSpec { keys: Vec::new(), sorts: false, weights: Vec::new(), sizing };
 
-        let key_columns = current_keys.iter().flat_map(|current| &current.order.keys);
+        let key_columns = current_keys.iter().flat_map(|current| &current.spec.keys);
         let columns: Vec<ColumnId> = key_columns.chain(&mix.columns).copied().collect();
         let groups = OptimizePlan::of_files(info, unkeyed.clone(), files.iter().cloned(), true, None)?.groups;
         let busiest = if mix.columns.is_empty() { Vec::new() } else { mix.busiest(info, &groups) };
@@ -168,7 +168,7 @@ impl Layout {
             let model = CostModel { table, files, columns, mix, search, unclustered };
             model.weigh(ranking.best.as_ref(), current_keys.as_ref())?
         };
-        let bloom_filters = search.bloom_filter_columns(&mix.columns, clustering.as_ref().map(|own| &own.order));
+        let bloom_filters = search.bloom_filter_columns(&mix.columns, clustering.as_ref().map(|own| &own.spec));
         Ok(Self {
             clustering,
             reason,
@@ -189,30 +189,30 @@ fn conclude(
     max_bytes: Option<u64>,
 ) -> Result<Decision> {
     let Survey { mix, stats, files, current_keys, unkeyed, .. } = survey;
-    let order = layout.clustering.as_ref().map(|clustering| &clustering.order);
-    let ClusteringSpec { keys, weights, sizing, .. } = order.unwrap_or(&unkeyed);
+    let spec = layout.clustering.as_ref().map(|clustering| &clustering.spec);
+    let ClusteringSpec { keys, weights, sizing, .. } = spec.unwrap_or(&unkeyed);
     let bytes_to_rewrite = layout.clustering.as_ref().map_or(0, |clustering| clustering.bytes_to_rewrite);
     let bytes_read = layout.clustering.as_ref().map_or(layout.bytes_read_unclustered, |own| own.bytes_read);
 
     let mut properties = stats.properties(&layout.bloom_filters);
-    if let Some(order) = order {
-        properties.extend(keys::properties(table, order));
+    if let Some(spec) = spec {
+        properties.extend(keys::properties(table, spec));
     }
     properties.retain(|key, value| lookup(&table.properties, key) != Some(value));
 
     let mut bytes_within_limit = bytes_to_rewrite;
     let mut bytes_deferred = 0;
-    if let Some(order) = order
+    if let Some(spec) = spec
         && max_bytes.is_some()
     {
-        let plan = OptimizePlan::of_files(table, order.clone(), files.iter().cloned(), false, max_bytes)?;
+        let plan = OptimizePlan::of_files(table, spec.clone(), files.iter().cloned(), false, max_bytes)?;
         bytes_within_limit = plan.groups.iter().map(Group::bytes).sum();
         bytes_deferred = plan.bytes_deferred;
     }
 
     let mut notes = stats.notes();
     notes.extend(limits.obstacle.iter().map(|obstacle| format!("maintain does not cluster: {obstacle}")));
-    let keeps_current_keys = current_keys.as_ref().is_some_and(|current| current.order.keys == *keys);
+    let keeps_current_keys = current_keys.as_ref().is_some_and(|current| current.spec.keys == *keys);
     if !limits.is_free && !keeps_current_keys && !keys.is_empty() {
         notes.push(format!(
             "maintain keeps the order that a user chose. To let it choose, set '{ZORDER_BY}' to 'auto'."
@@ -250,7 +250,8 @@ fn list(
     mix: &QueryMix,
     stats: &mut StatisticsChoice,
 ) -> Result<Vec<DataFile>> {
-    let (mut files, columns) = (Vec::new(), table.info().schema.leaves().map(|(id, _)| id).collect());
+    let mut files = Vec::new();
+    let columns = table.info().schema.leaves().map(|(id, _)| id).collect();
     let used: BTreeSet<ColumnId> = mix.columns.iter().copied().collect();
     each_file(table, resources, FileRequest { columns, ..FileRequest::default() }, |mut file| {
         stats.inspect(&file);

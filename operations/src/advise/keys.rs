@@ -23,7 +23,7 @@ pub(super) enum Owner {
 
 /// The keys that a table has now.
 pub(super) struct CurrentKeys {
-    pub(super) order: ClusteringSpec,
+    pub(super) spec: ClusteringSpec,
     pub(super) owner: Owner,
     /// Whether new rows are to follow them, whatever the gain.
     pub(super) is_binding: bool,
@@ -36,8 +36,8 @@ impl CurrentKeys {
         files: &[DataFile],
         size: Option<u64>,
     ) -> Result<Option<Self>> {
-        let (own, is_users) =
-            (Ownership::of(info).keys(), !info.clustering.is_empty() || Ownership::of(info).is_set_by_user(ZORDER_BY));
+        let own = Ownership::of(info).keys();
+        let is_users = !info.clustering.is_empty() || Ownership::of(info).is_set_by_user(ZORDER_BY);
         let is_set = by_hand.as_ref().is_none_or(|keys| *keys == own);
         let (keys, owner) = match by_hand {
             Some(keys) => (keys, Owner::LastOptimize),
@@ -49,8 +49,8 @@ impl CurrentKeys {
             ),
         };
         let plain = ClusteringSpec::of_keys(info, keys, size, None)?;
-        let has_files = |order: &ClusteringSpec| {
-            let layout = order.layout(info);
+        let has_files = |spec: &ClusteringSpec| {
+            let layout = spec.layout(info);
             files.iter().any(|file| Cube::of_file(&file.location).is_some_and(|cube| cube.layout == layout))
         };
         let keeps_size = has_files(&plain)
@@ -59,8 +59,8 @@ impl CurrentKeys {
             } else {
                 Ownership::of(info).is_set_by_user(ZORDER_FILE_SIZE)
             };
-        let order = if keeps_size { plain } else { ClusteringSpec { sizing: sizing(info, files, size)?, ..plain } };
-        Ok(Some(Self { is_binding: is_set || has_files(&order), order, owner }))
+        let spec = if keeps_size { plain } else { ClusteringSpec { sizing: sizing(info, files, size)?, ..plain } };
+        Ok(Some(Self { is_binding: is_set || has_files(&spec), spec, owner }))
     }
 
     pub(super) fn reason(&self) -> &'static str {
@@ -87,28 +87,31 @@ pub(super) fn resolve(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnI
 /// Why keys that a user chose cannot be clustered by, once the table has the statistics of `widened`.
 pub(super) fn obstacle(widened: &TableInfo, current_keys: Option<&CurrentKeys>) -> Option<String> {
     let Some(current_keys) = current_keys else {
-        return Ownership::of(widened)
-            .listed_keys()
-            .err()
-            .filter(|_| !Ownership::of(widened).has_automatic_keys())
-            .map(|error| error.to_string());
+        let ownership = Ownership::of(widened);
+        if ownership.has_automatic_keys() {
+            return None;
+        }
+        return ownership.listed_keys().err().map(|error| error.to_string());
     };
     let lacking: Vec<_> =
-        current_keys.order.keys.iter().copied().filter(|&key| !widened.selection.has_bounds(key)).collect();
-    let key = &widened.schema[*lacking.first().filter(|_| widened.clustering.is_empty())?];
+        current_keys.spec.keys.iter().copied().filter(|&key| !widened.selection.has_bounds(key)).collect();
+    if !widened.clustering.is_empty() {
+        return None;
+    }
+    let key = &widened.schema[*lacking.first()?];
     Some(format!("the key {key} has no statistics; run {}", statement_to_select(widened, &lacking)))
 }
 
 /// What to record along with `keys`, so that later runs know whose they are after the history has moved on.
 pub(super) fn marks(table: &TableInfo, keys: &[ColumnId], current_keys: Option<&CurrentKeys>) -> Properties {
     let marks = match current_keys
-        .filter(|current_keys| current_keys.order.keys == keys)
+        .filter(|current_keys| current_keys.spec.keys == keys)
         .map(|current_keys| current_keys.owner)
     {
         Some(Owner::LastOptimize)
             if !Ownership::of(table).is_set_by_maintain(ADOPTED) || keys != Ownership::of(table).keys() =>
         {
-            let list = lookup(&table.properties, ZORDER_BY).filter(|_| keys == Ownership::of(table).keys());
+            let list = if keys == Ownership::of(table).keys() { lookup(&table.properties, ZORDER_BY) } else { None };
             vec![(ADOPTED, list.map_or_else(|| key_list(table, keys), str::to_owned))]
         }
         None if !keys.is_empty() => {
@@ -124,7 +127,8 @@ pub(super) fn marks(table: &TableInfo, keys: &[ColumnId], current_keys: Option<&
 /// The size that is asked for, or set, or else one that suits the table. An empty table suits none yet.
 pub(super) fn sizing(table: &TableInfo, files: &[DataFile], asked: Option<u64>) -> Result<Sizing> {
     let suitable = suitable_file_size(bytes_of(files), bytes_of(files) / files.len().max(1) as u64);
-    let own = Ownership::of(table).file_size().filter(|_| !Ownership::of(table).has_outgrown_file_size(suitable));
+    let ownership = Ownership::of(table);
+    let own = if ownership.has_outgrown_file_size(suitable) { None } else { ownership.file_size() };
     let is_free = lookup(&table.properties, table.format.target_size_key).is_none() && !files.is_empty();
     Sizing::new(table, asked.or(own).or(is_free.then_some(suitable)), None)
 }
@@ -135,19 +139,18 @@ fn key_list(table: &TableInfo, keys: &[ColumnId]) -> String {
 }
 
 /// The properties under which a plain OPTIMIZE, or a large write, follows an order.
-pub(super) fn properties(table: &TableInfo, order: &ClusteringSpec) -> Properties {
-    let weights: Vec<String> = order.weights.iter().map(u32::to_string).collect();
-    let has_new_keys = order.keys != Ownership::of(table).keys();
+pub(super) fn properties(table: &TableInfo, spec: &ClusteringSpec) -> Properties {
+    let weights: Vec<String> = spec.weights.iter().map(u32::to_string).collect();
+    let has_new_keys = spec.keys != Ownership::of(table).keys();
     let has_new_weights = match has_new_keys {
-        true => order.weights.iter().any(|&weight| weight > 1) || lookup(&table.properties, ZORDER_WEIGHTS).is_some(),
-        false => order.weights != Ownership::of(table).weights(),
+        true => spec.weights.iter().any(|&weight| weight > 1) || lookup(&table.properties, ZORDER_WEIGHTS).is_some(),
+        false => spec.weights != Ownership::of(table).weights(),
     };
-    let has_new_size =
-        order.sizing.target_bytes != Ownership::of(table).file_size().unwrap_or(table.target_file_size());
+    let has_new_size = spec.sizing.target_bytes != Ownership::of(table).file_size().unwrap_or(table.target_file_size());
     let all = [
-        (has_new_keys, ZORDER_BY, key_list(table, &order.keys)),
+        (has_new_keys, ZORDER_BY, key_list(table, &spec.keys)),
         (has_new_weights, ZORDER_WEIGHTS, weights.join(", ")),
-        (has_new_size, ZORDER_FILE_SIZE, order.sizing.target_bytes.to_string()),
+        (has_new_size, ZORDER_FILE_SIZE, spec.sizing.target_bytes.to_string()),
     ];
     all.into_iter().filter(|(is_new, ..)| *is_new).map(|(_, key, value)| (key.to_owned(), value)).collect()
 }

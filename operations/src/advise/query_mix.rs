@@ -55,15 +55,19 @@ impl QueryMix {
         if queries.is_empty() && table.is_predictive() {
             let (recorded, own_summary) = record::queries(backend, resources)?;
             summary = if options.workload.is_some() { summary } else { own_summary };
-            (queries, evidence) = (recorded, Evidence::Record);
+            queries = recorded;
+            evidence = Evidence::Record;
         }
         if queries.is_empty() {
-            (queries, evidence) = (if may_guess { guesses(table) } else { Vec::new() }, Evidence::Data);
+            queries = if may_guess { guesses(table) } else { Vec::new() };
+            evidence = Evidence::Data;
         }
         let mut uses = BTreeMap::new();
         for query in &queries {
             let ordered = query.columns().into_iter().filter(|&id| table.schema[id].field.ty.is_orderable());
-            ordered.for_each(|column| *uses.entry(column).or_insert(0.0) += query.weight);
+            for column in ordered {
+                *uses.entry(column).or_insert(0.0) += query.weight;
+            }
         }
         let mut columns: Vec<ColumnId> = uses.keys().copied().collect();
         columns.sort_by(|a, b| f64::total_cmp(&uses[b], &uses[a]));
@@ -113,7 +117,9 @@ impl QueryMix {
         if self.queries.len() <= REPLAYED && self.queries.iter().all(|query| query.blanks.is_empty()) {
             return self.queries.iter().map(|query| (query, query.weight)).collect();
         }
-        let (step, mut reached, mut chosen) = (self.weight() / REPLAYED as f64, 0.0, Vec::new());
+        let step = self.weight() / REPLAYED as f64;
+        let mut reached = 0.0;
+        let mut chosen = Vec::new();
         for query in &self.queries {
             reached += query.weight;
             chosen.resize(chosen.len().max((reached / step).round() as usize), (query, step));
@@ -130,7 +136,9 @@ fn fill(
     extents: &BTreeMap<ColumnId, Extents>,
     random: &mut StdRng,
 ) -> Vec<(ColumnId, Test)> {
-    let (row, mut tests, mut passing) = (random.random_range(0..group.len()), Vec::new(), 1.0);
+    let row = random.random_range(0..group.len());
+    let mut tests = Vec::new();
+    let mut passing = 1.0;
     // The share of the table in which the group's values of a column occur.
     let reach = |column| group.around(column, 0, 1.0, 0.0).map_or(1.0, |own| extents[&column].share(&own));
     for &ColumnUse { column, operator } in &query.blanks {
@@ -138,7 +146,10 @@ fn fill(
             Operator::Equal { values } => {
                 let point = |place| {
                     let other = all.choose(random).map(|other| (other, random.random_range(0..other.len())));
-                    let (group, row) = other.filter(|_| place > 0).unwrap_or((group, row));
+                    let (group, row) = match other {
+                        Some(other) if place > 0 => other,
+                        _ => (group, row),
+                    };
                     group.around(column, row, 0.0, random.random())
                 };
                 let points: Vec<_> = (0..values.min(MAX_LOOKUP_VALUES)).filter_map(point).collect();
@@ -154,7 +165,8 @@ fn fill(
     let width =
         query.selectivity.map_or(RANGE_SELECTIVITY, |all| (all / passing).min(1.0).powf(1.0 / ranged().count() as f64));
     tests.extend(ranged().filter_map(|&ColumnUse { column, .. }| {
-        let (within_group, along) = (width / reach(column), random.random());
+        let within_group = width / reach(column);
+        let along = random.random();
         let own = group.around(column, row, within_group.min(1.0), along)?;
         let range = if within_group > 1.0 { extents[&column].around(&own[0], width, along)? } else { own };
         Some((column, Test::Within(vec![range])))

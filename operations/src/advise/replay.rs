@@ -81,7 +81,8 @@ impl<'a> Replay<'a> {
         let mut by_bytes: Vec<(&Group, f64)> =
             groups.iter().map(|group| (group, self.mean_bytes(&group.files) + 1.0)).collect();
         by_bytes.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let (mut left, mut chosen) = (by_bytes.iter().map(|(_, bytes)| bytes).sum::<f64>(), Vec::new());
+        let mut left = by_bytes.iter().map(|(_, bytes)| bytes).sum::<f64>();
+        let mut chosen = Vec::new();
         let mut rest = by_bytes.into_iter().peekable();
         // One that is certain to be drawn stands for itself alone.
         while let Some((group, bytes)) = rest
@@ -90,7 +91,8 @@ impl<'a> Replay<'a> {
             chosen.push((group, 1.0));
             left -= bytes;
         }
-        let (step, mut reached) = (left / (MAX_GROUPS - chosen.len()) as f64, 0.5f64);
+        let step = left / (MAX_GROUPS - chosen.len()) as f64;
+        let mut reached = 0.5f64;
         for (group, bytes) in rest {
             let before = reached.floor();
             reached += bytes / step;

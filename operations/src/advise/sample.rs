@@ -69,7 +69,8 @@ struct Ranks {
 
 impl Ranks {
     fn new(array: &ArrayRef, detail: Option<Detail>) -> Self {
-        let (mut of_row, mut values) = (vec![NULL; array.len()], Vec::new());
+        let mut of_row = vec![NULL; array.len()];
+        let mut values = Vec::new();
         for (row, value) in values_of(array).enumerate() {
             match value {
                 Some(value) if value.is_nan() => of_row[row] = NAN,
@@ -77,12 +78,19 @@ impl Ranks {
             }
         }
         values.sort_unstable_by(|a, b| a.0.compare(&b.0));
-        let (mut start, mut distinct, mut pairs) = (0, 0, 0);
+        let mut start = 0;
+        let mut distinct = 0;
+        let mut pairs = 0;
         for run in values.chunk_by(|a, b| a.0.compare(&b.0).is_eq()) {
-            run.iter().for_each(|(_, row)| of_row[*row] = (start + run.len() / 2) as u32);
-            (start, distinct, pairs) = (start + run.len(), distinct + 1, pairs + run.len() * (run.len() - 1));
+            for (_, row) in run.iter() {
+                of_row[*row] = (start + run.len() / 2) as u32;
+            }
+            start += run.len();
+            distinct += 1;
+            pairs += run.len() * (run.len() - 1);
         }
-        let (twins, is_float) = (pairs as f64 / values.len().max(1) as f64, array.data_type().is_floating());
+        let twins = pairs as f64 / values.len().max(1) as f64;
+        let is_float = array.data_type().is_floating();
         let prefix = if let Some(Detail::Bounds { prefix: Some(length) }) = detail { length } else { usize::MAX };
         Self { prefix, sorted: values.into_iter().map(|(value, _)| value).collect(), of_row, distinct, twins, is_float }
     }
@@ -96,12 +104,16 @@ impl GroupSample {
         groups: &[(&Group, f64)],
         columns: &[ColumnId],
         selection: &Selection,
-        order: &ClusteringSpec,
+        spec: &ClusteringSpec,
     ) -> Result<Vec<Self>> {
-        let columns = columns.iter().take(MAX_COLUMNS).chain(&order.keys).map(|&id| (id, selection.detail(id)));
-        let (columns, rewriter): (BTreeMap<_, _>, _) = (columns.collect(), Rewriter::new(table, resources, order)?);
+        let columns = columns.iter().take(MAX_COLUMNS).chain(&spec.keys).map(|&id| (id, selection.detail(id)));
+        let columns: BTreeMap<_, _> = columns.collect();
+        let rewriter = Rewriter::new(table, resources, spec)?;
         resources.progress.begin("Sampling", None);
-        let drawn = groups.iter().enumerate().filter(|_| !columns.is_empty()).map(|(place, &(group, weight))| {
+        if columns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let drawn = groups.iter().enumerate().map(|(place, &(group, weight))| {
             let Some(sampled) = Self::draw_one(table, resources, group, &columns, groups.len())? else {
                 return Ok(None);
             };
@@ -119,7 +131,8 @@ impl GroupSample {
         columns: &BTreeMap<ColumnId, Option<Detail>>,
         groups: usize,
     ) -> Result<Option<Self>> {
-        let (info, reader) = (table.info(), Reader::new(table, resources));
+        let info = table.info();
+        let reader = Reader::new(table, resources);
         let fields = info.schema.project(&columns.keys().copied().collect());
         let stride = FilePart::of(&group.files).count().div_ceil(SAMPLE_PARTS / groups);
         let parts: Vec<FilePart> = FilePart::of(&group.files).step_by(stride).collect();
@@ -146,7 +159,10 @@ impl GroupSample {
         let ranks = resources.pool.map(resources.pool.threads(), columns.iter().zip(arrays), rank)?;
         let mut sampled = Self {
             partition: group.partition.clone(),
-            rows: known_rows.filter(|_| stride > 1).unwrap_or(read.iter().sum::<u64>() * stride as u64),
+            rows: match known_rows {
+                Some(rows) if stride > 1 => rows,
+                _ => read.iter().sum::<u64>() * stride as u64,
+            },
             bytes: group.bytes(),
             file_rows: u64::MAX,
             columns: ranks.into_iter().collect(),
@@ -186,7 +202,7 @@ impl GroupSample {
             quantiles.windows(2).filter(|pair| pair[0].prefix(length) != pair[1].prefix(length)).count()
         };
         let is_enough = |length: &usize| 2 * apart(*length) >= apart(usize::MAX);
-        PREFIX_LENGTHS.into_iter().find(is_enough).filter(|_| !is_enough(prefix))
+        if is_enough(prefix) { None } else { PREFIX_LENGTHS.into_iter().find(is_enough) }
     }
 
     /// The share of all rows that have the value of a random row.
@@ -216,16 +232,16 @@ impl GroupSample {
     }
 
     /// The files that the group would be clustered into if rows kept their size, going by at most `effort` sampled rows.
-    pub(super) fn roughly_clustered(&self, order: &ClusteringSpec, effort: usize) -> Vec<DataFile> {
-        self.cut_into_files(order, self.bytes as f64 / self.rows as f64, self.file_rows, effort)
+    pub(super) fn roughly_clustered(&self, spec: &ClusteringSpec, effort: usize) -> Vec<DataFile> {
+        self.cut_into_files(spec, self.bytes as f64 / self.rows as f64, self.file_rows, effort)
     }
 
     /// The files that the group would be clustered into, where a clustered row takes `row_bytes`.
-    pub(super) fn clustered(&self, order: &ClusteringSpec, row_bytes: f64) -> Vec<DataFile> {
-        self.cut_into_files(order, row_bytes, order.sizing.rows_of(row_bytes), usize::MAX)
+    pub(super) fn clustered(&self, spec: &ClusteringSpec, row_bytes: f64) -> Vec<DataFile> {
+        self.cut_into_files(spec, row_bytes, spec.sizing.rows_of(row_bytes), usize::MAX)
     }
 
-    fn cut_into_files(&self, order: &ClusteringSpec, row_bytes: f64, file_rows: u64, effort: usize) -> Vec<DataFile> {
+    fn cut_into_files(&self, spec: &ClusteringSpec, row_bytes: f64, file_rows: u64, effort: usize) -> Vec<DataFile> {
         let mut rows = self.shuffled[..effort.min(self.len())].to_vec();
         rows.sort_unstable();
         let scale = self.rows as f64 / rows.len() as f64;
@@ -233,9 +249,9 @@ impl GroupSample {
             let rank = |&row: &u32| Some(ranks.of_row[row as usize]).filter(|&rank| rank != NULL).map(i64::from);
             Arc::new(rows.iter().map(rank).collect::<Int64Array>()) as ArrayRef
         };
-        let keys: Vec<ArrayRef> = order.keys.iter().filter_map(|id| self.columns.get(id)).map(key).collect();
+        let keys: Vec<ArrayRef> = spec.keys.iter().filter_map(|id| self.columns.get(id)).map(key).collect();
         let file_rows = ((file_rows as f64 / scale).round() as u64).max(MIN_FILE_ROWS);
-        let sample = Sample::new(1.0, usize::MAX).weighted(&order.weights);
+        let sample = Sample::new(1.0, usize::MAX).weighted(&spec.weights);
         let shape = RowTargets { file_rows, max_file_rows: None, cell_rows: u64::MAX };
         let cells = sample.offer(&keys, 0).and_then(|()| SplitTree::build(sample, shape)?.route(&keys, 0));
         let mut files = BTreeMap::<u32, Vec<u32>>::new();
@@ -244,7 +260,8 @@ impl GroupSample {
         }
         let file = |rows: Vec<u32>| {
             let count = (rows.len() as f64 * scale).round() as u64;
-            let (partition, stats) = (self.partition.clone(), self.stats_of(&rows, Some(count)));
+            let partition = self.partition.clone();
+            let stats = self.stats_of(&rows, Some(count));
             DataFile {
                 partition,
                 stats,
@@ -260,7 +277,10 @@ impl GroupSample {
     fn stats_of(&self, rows: &[u32], count: Option<u64>) -> FileStats {
         let scale = count.map_or(1.0, |count| count as f64 / rows.len() as f64).max(1.0);
         let stats = |(&id, ranks): (&ColumnId, &Ranks)| {
-            let (mut low, mut high, mut nulls, mut nans) = (NULL, 0, 0u32, 0u32);
+            let mut low = NULL;
+            let mut high = 0;
+            let mut nulls = 0u32;
+            let mut nans = 0u32;
             for rank in rows.iter().map(|&row| ranks.of_row[row as usize]) {
                 match rank {
                     NULL => nulls += 1,

@@ -115,8 +115,8 @@ impl<'a> StatisticsChoice<'a> {
         lengths.extend(self.longest.map(usize::next_power_of_two));
         let may_change =
             !self.unattended || !Ownership::of(self.table).is_set_by_user(&self.table.format.prefix_length_key());
-        self.prefix =
-            lengths.into_iter().max().filter(|_| may_change).map(|length| (length.max(self.prefix_length()), short));
+        let needed = if may_change { lengths.into_iter().max() } else { None };
+        self.prefix = needed.map(|length| (length.max(self.prefix_length()), short));
         self.prefix.is_some()
     }
 
@@ -151,7 +151,8 @@ impl<'a> StatisticsChoice<'a> {
     }
 
     pub(super) fn properties(&self, bloom_filters: &[ColumnId]) -> Properties {
-        let (table, mut properties) = (self.table, self.selecting());
+        let table = self.table;
+        let mut properties = self.selecting();
         properties.extend(self.prefix.iter().map(|(length, _)| (table.format.prefix_length_key(), length.to_string())));
         // Other writers know only the format's own settings, which a list is mirrored into.
         let own_keys = self.lengthened().iter().filter_map(|&id| self.own_key(id));
@@ -173,7 +174,8 @@ impl<'a> StatisticsChoice<'a> {
     /// A new list would stop other engines from collecting what it leaves out. So a format's settings for
     /// single columns come first, and the count where a list cannot name every column.
     fn selecting(&self) -> Properties {
-        let (table, (all, added)) = (self.table, self.columns());
+        let table = self.table;
+        let (all, added) = self.columns();
         let can_list = |id: &ColumnId| is_listable(table, &table.schema[*id]);
         match (added.last(), table.format.column_stats_prefix) {
             (None, _) => Properties::new(),

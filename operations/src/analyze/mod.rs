@@ -63,7 +63,8 @@ pub(crate) fn analyze(
     options: &AnalyzeOptions,
     unselected: Unselected,
 ) -> Result<AnalyzeReport> {
-    let (mut report, mut done) = (AnalyzeReport::default(), HashSet::new());
+    let mut report = AnalyzeReport::default();
+    let mut done = HashSet::new();
     let mut replanned = None;
     for _ in 0..MAX_ROUNDS {
         let current = replanned.as_deref().unwrap_or(table);
@@ -165,7 +166,8 @@ fn store(table: &DynBackend, resources: &Resources, changed: &[DataFile], report
     })?;
     let Some(committed) = committed else { return Ok(false) };
     let stored = if let Change::Restate(files) = &committed.change { files.len() } else { 0 };
-    (report.committed, report.version) = (true, committed.version);
+    report.committed = true;
+    report.version = committed.version;
     report.files_updated += stored as u64;
     Ok(stored == changed.len())
 }

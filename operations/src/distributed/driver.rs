@@ -100,16 +100,18 @@ impl<'a> Driver<'a> {
     }
 
     fn rewrite(&self, rewriter: &Rewriter, wave: &[Group]) -> Result<Vec<Vec<NewFile>>> {
-        let (order, task_bytes) = (rewriter.order, self.task_bytes(wave.iter().map(Group::bytes).sum()));
-        let (mut small, mut large) = (Vec::new(), Vec::new());
+        let spec = rewriter.spec;
+        let task_bytes = self.task_bytes(wave.iter().map(Group::bytes).sum());
+        let mut small = Vec::new();
+        let mut large = Vec::new();
         for (place, group) in wave.iter().enumerate() {
             let part_of =
                 |files: &[DataFile]| (place, Group { partition: group.partition.clone(), files: files.to_vec() });
-            if order.keeps_row_order() {
+            if spec.keeps_row_order() {
                 // Each task ends in a file that is not full, so it gets several files' worth.
-                let bytes = task_bytes.max(order.sizing.target_bytes.saturating_mul(4));
+                let bytes = task_bytes.max(spec.sizing.target_bytes.saturating_mul(4));
                 small.extend(runs(&group.files, |file| file.bytes, bytes).map(part_of));
-            } else if group.bytes() <= task_bytes || group.expected_files(order.sizing) == 1 {
+            } else if group.bytes() <= task_bytes || group.expected_files(spec.sizing) == 1 {
                 small.push(part_of(&group.files));
             } else {
                 let slices = GroupSlice::cut(&group.files, task_bytes.max(group.bytes() / MAX_TASKS_PER_GROUP));
@@ -120,16 +122,18 @@ impl<'a> Driver<'a> {
         let bundles: Vec<_> = runs(&small, |(_, group)| group.bytes(), task_bytes).collect();
         let whole = bundles
             .iter()
-            .map(|bundle| Work::Rewrite(order.clone(), bundle.iter().map(|(_, group)| group.clone()).collect()));
+            .map(|bundle| Work::Rewrite(spec.clone(), bundle.iter().map(|(_, group)| group.clone()).collect()));
         let samples = large.iter().flat_map(|LargeGroups { group, slices, .. }| {
             let rate = GroupSource::new(rewriter, &group.files, ResourceBudget::all(self.resources)).sample_rate();
-            slices.iter().map(move |slice| Work::Sample { order: order.clone(), slice: slice.clone(), rate })
+            slices.iter().map(move |slice| Work::Sample { spec: spec.clone(), slice: slice.clone(), rate })
         });
         let mut results = self.map(whole.chain(samples))?.into_iter();
         let mut written = vec![Vec::new(); wave.len()];
         for (bundle, done) in bundles.iter().zip(results.by_ref()) {
             let TaskResult::Rewritten(files) = done else { return Err(unexpected_result()) };
-            bundle.iter().zip(files).for_each(|((place, _), files)| written[*place].extend(files));
+            for ((place, _), files) in bundle.iter().zip(files) {
+                written[*place].extend(files);
+            }
         }
         for (place, files) in self.cluster(rewriter, &large, results)? {
             written[place] = files;

@@ -73,7 +73,9 @@ impl RoutedGroup<'_> {
                 TaskResult::Routed { cells, loads, read } => {
                     self.staged.push(cells);
                     all_loads.resize(loads.len(), CellLoad::default());
-                    all_loads.iter_mut().zip(loads).for_each(|(all, own)| all.add(own));
+                    for (all, own) in all_loads.iter_mut().zip(loads) {
+                        all.add(own);
+                    }
                     all_read.add(&read);
                 }
                 _ => return Err(unexpected_result()),
@@ -119,7 +121,7 @@ impl Driver<'_> {
                 own.take_results(results.into_iter())?;
             }
         }
-        let layout = rewriter.order.layout(self.table.info());
+        let layout = rewriter.spec.layout(self.table.info());
         let finished = self.map_each(groups.iter().map(|own| own.finishing_works(Cube::new(layout))).collect())?;
         let files_of = |(own, results): (&RoutedGroup, Vec<TaskResult>)| {
             let mut all_written = Vec::new();
@@ -147,7 +149,8 @@ impl Driver<'_> {
         sampled: impl Iterator<Item = TaskResult>,
     ) -> Result<Option<RoutedGroup<'a>>> {
         let share = ResourceBudget::one_thread(self.resources);
-        let (merged, mut all_rows) = (rewriter.clusterer(share).empty_sample(1.0), 0);
+        let merged = rewriter.clusterer(share).empty_sample(1.0);
+        let mut all_rows = 0;
         for done in sampled {
             let TaskResult::Sampled { sample, rows } = done else { return Err(unexpected_result()) };
             merged.merge(&sample)?;
@@ -158,16 +161,17 @@ impl Driver<'_> {
         }
         let (shape, _) = GroupSource::new(rewriter, &large.group.files, share).shape(all_rows)?;
         let sample = merged.to_bytes()?;
-        let (order, name) = (rewriter.order.clone(), self.staging.write("sample-", sample.clone())?);
+        let spec = rewriter.spec.clone();
+        let name = self.staging.write("sample-", sample.clone())?;
         let tree = Tree {
-            order,
+            spec,
             sample: name,
             file_rows: shape.file_rows,
             cell_rows: shape.cell_rows,
             corrections: Vec::new(),
             size: (0, 0),
         };
-        let fitting = Fitting::new(tree.build(&sample)?, rewriter.order.sizing);
+        let fitting = Fitting::new(tree.build(&sample)?, rewriter.spec.sizing);
         Ok(Some(RoutedGroup { large, first_tree: tree, fitting, staged: Vec::new(), read: Checksum::default() }))
     }
 }

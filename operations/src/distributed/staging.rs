@@ -104,9 +104,12 @@ impl<'a> Staging<'a> {
 
     /// Stores the first `count` cells as one file.
     pub(super) fn store_cells(&self, cells: &Cells, count: usize) -> Result<StagedCells> {
-        let (uploads, file) = (Uploads::new(self.storage, self.resources), Uuid::new_v4().as_u128());
+        let uploads = Uploads::new(self.storage, self.resources);
+        let file = Uuid::new_v4().as_u128();
         let mut upload = uploads.begin(self.location(&rows_name(file)))?;
-        let (mut ends, mut start, mut end) = (Vec::new(), 0, 0);
+        let mut ends = Vec::new();
+        let mut start = 0;
+        let mut end = 0;
         for cell in 0..count {
             for chunk in cells.export(cell) {
                 let chunk = chunk?;

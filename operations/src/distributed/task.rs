@@ -63,7 +63,7 @@ pub(super) enum Work {
     /// Groups that are small enough for one task.
     Rewrite(ClusteringSpec, Vec<Group>),
     Sample {
-        order: ClusteringSpec,
+        spec: ClusteringSpec,
         slice: GroupSlice,
         rate: f64,
     },
@@ -90,7 +90,7 @@ pub(super) enum Work {
 /// Each task builds the split tree anew from the staged sample, which always gives the same one.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Tree {
-    pub(super) order: ClusteringSpec,
+    pub(super) spec: ClusteringSpec,
     pub(super) sample: String,
     pub(super) file_rows: u64,
     pub(super) cell_rows: u64,
@@ -170,10 +170,8 @@ impl Task {
             let pin = read_pin(&storage, &staging).await?;
             let backend = open(storage, pin).await?.filter(|found| found.info().id == table.id);
             let backend = backend.ok_or_else(|| Error::new(ErrorKind::Conflict, "the table was replaced meanwhile"))?;
-            let (settings, info) = (
-                settings.with_threads(NonZeroUsize::MIN).with_memory_limit(memory_limit).with_executor(None),
-                backend.info().clone(),
-            );
+            let settings = settings.with_threads(NonZeroUsize::MIN).with_memory_limit(memory_limit).with_executor(None);
+            let info = backend.info().clone();
             Resources::run(&settings, &info, move |resources| {
                 let staging = Staging::at(backend.storage(), resources, staging);
                 let absent = AbsentColumns::default();
@@ -237,7 +235,8 @@ impl Work {
             staging.hand_over(files)
         };
         let fetch = |rewriter: &Rewriter, pieces: &[StagedPiece]| {
-            let (cells, schema) = (rewriter.clusterer(share).cells(u64::MAX), rewriter.cell_schema()?);
+            let cells = rewriter.clusterer(share).cells(u64::MAX);
+            let schema = rewriter.cell_schema()?;
             staging.load_pieces(pieces, |bytes| Ok(cells.import(&schema, bytes)?)).map(|()| cells)
         };
         match self {
@@ -255,21 +254,22 @@ impl Work {
                 )
                 .map(TaskResult::Measured)
             }
-            Self::Rewrite(order, groups) => {
-                let mut rewriter = Rewriter::new(table, resources, &order)?.noting(absent);
+            Self::Rewrite(spec, groups) => {
+                let mut rewriter = Rewriter::new(table, resources, &spec)?.noting(absent);
                 rewriter.output.also_measure(also_measured);
                 let files = groups.iter().map(|group| rewriter.rewrite(group, share)).collect::<Result<Vec<_>>>()?;
                 hand_over(&rewriter, &files.concat())?;
                 Ok(TaskResult::Rewritten(files))
             }
-            Self::Sample { order, slice, rate } => {
+            Self::Sample { spec, slice, rate } => {
                 let (sample, rows) =
-                    GroupSource::of_slice(&Rewriter::new(table, resources, &order)?, &slice, share).sample(rate)?;
+                    GroupSource::of_slice(&Rewriter::new(table, resources, &spec)?, &slice, share).sample(rate)?;
                 Ok(TaskResult::Sampled { sample: sample.to_bytes()?, rows })
             }
             Self::Route { tree, slice } => {
-                let rewriter = Rewriter::new(table, resources, &tree.order)?.noting(absent);
-                let (tree, cells) = (tree.rebuilt(staging)?, rewriter.clusterer(share).cells(u64::MAX));
+                let rewriter = Rewriter::new(table, resources, &tree.spec)?.noting(absent);
+                let tree = tree.rebuilt(staging)?;
+                let cells = rewriter.clusterer(share).cells(u64::MAX);
                 let to = Destination::new(&tree, &cells);
                 let read = GroupSource::of_slice(&rewriter, &slice, share).route(&to, false)?;
                 Ok(TaskResult::Routed {
@@ -279,14 +279,16 @@ impl Work {
                 })
             }
             Self::Probe { tree, chosen, pieces } => {
-                let rewriter = Rewriter::new(table, resources, &tree.order)?;
-                let (tree, cells) = (tree.rebuilt(staging)?, fetch(&rewriter, &pieces)?);
+                let rewriter = Rewriter::new(table, resources, &tree.spec)?;
+                let tree = tree.rebuilt(staging)?;
+                let cells = fetch(&rewriter, &pieces)?;
                 rewriter.clusterer(share).measure(&tree, &cells, chosen).map(TaskResult::Probed)
             }
             Self::Finish { tree, files, pieces, partition, cube } => {
-                let mut rewriter = Rewriter::new(table, resources, &tree.order)?;
+                let mut rewriter = Rewriter::new(table, resources, &tree.spec)?;
                 rewriter.output.also_measure(also_measured);
-                let (tree, cells) = (tree.rebuilt(staging)?, fetch(&rewriter, &pieces)?);
+                let tree = tree.rebuilt(staging)?;
+                let cells = fetch(&rewriter, &pieces)?;
                 let written = rewriter.clusterer(share).write(&tree, &cells, files, &partition, cube)?;
                 hand_over(&rewriter, &written.files)?;
                 Ok(TaskResult::Finished(written))
@@ -297,11 +299,11 @@ impl Work {
 
 impl Tree {
     pub(super) fn build(&self, sample: &[u8]) -> Result<SplitTree> {
-        let whole = zorder::Sample::new(1.0, usize::MAX).weighted(&self.order.weights);
+        let whole = zorder::Sample::new(1.0, usize::MAX).weighted(&self.spec.weights);
         whole.merge(sample)?;
         let shape = RowTargets {
             file_rows: self.file_rows,
-            max_file_rows: self.order.sizing.max_rows,
+            max_file_rows: self.spec.sizing.max_rows,
             cell_rows: self.cell_rows,
         };
         Ok(self.corrections.iter().fold(SplitTree::build(whole, shape)?, |tree, correction| correction.of(&tree)))

@@ -96,22 +96,24 @@ impl Tally {
 pub(crate) fn stats(table: &DynBackend, resources: &Resources) -> Result<StatsReport> {
     let info = table.info();
     let mut tallies: Vec<(ColumnId, Tally)> = info.schema.leaves().map(|(id, _)| (id, Tally::default())).collect();
-    let (request, mut files) =
-        (FileRequest { columns: tallies.iter().map(|(id, _)| *id).collect(), ..FileRequest::default() }, 0);
+    let request = FileRequest { columns: tallies.iter().map(|(id, _)| *id).collect(), ..FileRequest::default() };
+    let mut files = 0;
     each_file(table, resources, request, |file| {
         files += 1;
         let fields = info.partition_fields(file.partition.spec);
         for (id, tally) in tallies.iter_mut().filter(|(id, _)| info.schema[*id].field.ty.is_orderable()) {
             let (bounded, min, max) = if fields.iter().any(|field| field.identity_source() == Some(*id)) {
                 let range = FileFacts::of_partition(info, &file.partition).range(*id);
-                (true, range.low.filter(|_| range.values), range.high)
+                (true, if range.values { range.low } else { None }, range.high)
             } else if let Some(stats) = file.stats.get(id) {
                 (stats.is_bounded(file.rows) && !stats.is_impossible(file.rows), stats.min.clone(), stats.max.clone())
             } else {
                 continue;
             };
             tally.bounded += u64::from(bounded);
-            min.zip(max).filter(|_| bounded).into_iter().for_each(|range| tally.add(range));
+            if bounded && let Some(range) = min.zip(max) {
+                tally.add(range);
+            }
         }
     })?;
     let describe = |(id, tally): (ColumnId, Tally)| {

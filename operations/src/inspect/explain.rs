@@ -114,7 +114,8 @@ pub(crate) fn explain(table: &DynBackend, resources: &Resources, predicate: &Pre
     let [mut whole, mut manifests, mut partitions, mut statistics] =
         ["table", "manifests", "partitions", "file statistics"].map(Level::new);
 
-    let (mut kept, mut kept_alone) = (Vec::new(), vec![0; conditions.len()]);
+    let mut kept = Vec::new();
+    let mut kept_alone = vec![0; conditions.len()];
     each_file(table, resources, FileRequest { filter: None, ..request.clone() }, |file| {
         whole.add(file.rows, file.bytes);
         if filter.judge(&FileFacts::of_partition(info, &file.partition)) != Verdict::None {
@@ -176,11 +177,9 @@ fn inner_levels(table: &DynBackend, resources: &Resources, filter: &Filter, file
     })?;
     let mut levels = ["row groups", "pages"].map(Level::new);
     for file in left {
-        levels
-            .iter_mut()
-            .zip(file)
-            .filter(|(_, (rows, _))| *rows > 0)
-            .for_each(|(level, (rows, bytes))| level.add(Some(rows), bytes));
+        for (level, (rows, bytes)) in levels.iter_mut().zip(file).filter(|(_, (rows, _))| *rows > 0) {
+            level.add(Some(rows), bytes);
+        }
     }
     Ok(levels)
 }

@@ -39,12 +39,14 @@ pub struct Fault {
 }
 
 pub(crate) fn verify(table: &DynBackend, resources: &Resources) -> Result<VerifyReport> {
-    let (info, mut files) = (table.info(), Vec::new());
+    let info = table.info();
+    let mut files = Vec::new();
     each_file(table, resources, stored_stats(info), |file| files.push(file))?;
     sort_oldest_first(&mut files);
 
     resources.progress.begin("Verifying", total_rows(&files));
-    let (reader, mut faults) = (Reader::new(table, resources), Vec::new());
+    let reader = Reader::new(table, resources);
+    let mut faults = Vec::new();
     let stored_columns = |file: &DataFile| file.stats.keys().map(|&id| (id, Detail::Bounds { prefix: None })).collect();
     for files in files.chunks(FILES_AT_ONCE) {
         for (file, (rows, physical)) in
@@ -101,7 +103,7 @@ fn problems(table: &TableInfo, column: &Column, stored: &ColumnStats, real: &Col
     }
     let hides_nan =
         table.format.max_covers_nan && stored.nan_count.is_none() && real.nan_count.is_some_and(|count| count > 0);
-    if let Some(max) = stored.max.as_ref().filter(|_| hides_nan) {
+    if hides_nan && let Some(max) = &stored.max {
         problems.push(format!("the maximum is {}, but the file holds NaN, which ranks above it", show(max)));
     }
     for (name, stored, real) in

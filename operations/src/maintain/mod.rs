@@ -108,7 +108,8 @@ fn follow(
             ..OptimizeOptions::zorder_by(&advice.zorder_by)
         };
         let done = optimize(&*resources.io.wait(table.refresh())?, resources, &options)?;
-        (report.bytes_rewritten, report.bytes_deferred) = (done.bytes_removed, done.bytes_deferred);
+        report.bytes_rewritten = done.bytes_removed;
+        report.bytes_deferred = done.bytes_deferred;
         report.committed |= done.committed;
     }
     if advice.files_to_analyze > 0 || !advice.stats_columns_added.is_empty() {

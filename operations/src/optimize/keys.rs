@@ -23,7 +23,8 @@ pub(super) fn clustering_spec(table: &TableInfo, options: &OptimizeOptions) -> R
 
 /// The keys of the last clustering, if a user asked for it and has neither set nor released keys since.
 pub(crate) fn keys_of_last_manual_optimize(table: &DynBackend, resources: &Resources) -> Result<Option<Vec<String>>> {
-    let (info, released) = (table.info(), Ownership::of(table.info()).released_to_maintain(RELEASED_VERSION));
+    let info = table.info();
+    let released = Ownership::of(table.info()).released_to_maintain(RELEASED_VERSION);
     if !info.clustering.is_empty() || Ownership::of(info).is_set_by_user(ZORDER_BY) && released.is_none() {
         return Ok(None);
     }

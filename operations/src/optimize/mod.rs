@@ -127,8 +127,8 @@ pub(crate) fn optimize(table: &DynBackend, resources: &Resources, options: &Opti
     let may_be_stale = options.zorder_by.is_empty() && Ownership::of(table.info()).is_set_by_maintain(ZORDER_BY);
     let newer = if may_be_stale { keys_of_last_manual_optimize(table, resources)? } else { None };
     let options = &OptimizeOptions { zorder_by: newer.unwrap_or(options.zorder_by.clone()), ..options.clone() };
-    let (mut report, mut retry) =
-        (OptimizeReport { dry_run: options.dry_run, ..OptimizeReport::default() }, Retry::default());
+    let mut report = OptimizeReport { dry_run: options.dry_run, ..OptimizeReport::default() };
+    let mut retry = Retry::default();
     let mut replanned = None;
     for round in 0..MAX_ROUNDS {
         let current = replanned.as_deref().unwrap_or(table);
@@ -140,13 +140,14 @@ pub(crate) fn optimize(table: &DynBackend, resources: &Resources, options: &Opti
         let allowance = options.max_bytes.map(|most| most.saturating_sub(report.bytes_removed));
         let plan = OptimizePlan::new(current, resources, options, allowance, in_scope)?;
         if round == 0 {
-            report.zorder_by = plan.order.keys.iter().map(|&key| current.info().schema[key].to_string()).collect();
-            (report.files_considered, report.bytes_deferred) = (plan.files_considered, plan.bytes_deferred);
+            report.zorder_by = plan.spec.keys.iter().map(|&key| current.info().schema[key].to_string()).collect();
+            report.files_considered = plan.files_considered;
+            report.bytes_deferred = plan.bytes_deferred;
         }
         if options.dry_run {
-            plan.groups
-                .iter()
-                .for_each(|group| report.add(&group.files, group.expected_files(plan.order.sizing), group.bytes()));
+            for group in plan.groups.iter() {
+                report.add(&group.files, group.expected_files(plan.spec.sizing), group.bytes());
+            }
             return Ok(report);
         }
         let lost = run(current, resources, options, &plan, &mut retry.own_files, &mut report)?;
@@ -175,18 +176,19 @@ fn run(
     require_writable(table, resources, Operation::Optimize)?;
     let also_measured = if options.automatic { unselected_with_bounds(table, resources)? } else { Vec::new() };
     let absent = AbsentColumns::default();
-    let mut rewriter = Rewriter::new(table, resources, &plan.order)?.noting(&absent);
+    let mut rewriter = Rewriter::new(table, resources, &plan.spec)?.noting(&absent);
     rewriter.output.also_measure(&also_measured);
     // Clustering handles each row twice: to route it and to write it.
-    let (step, passes) = match &plan.order {
-        order if order.keeps_row_order() => ("Compacting", 1),
-        order if order.sorts => ("Sorting", 2),
+    let (step, passes) = match &plan.spec {
+        spec if spec.keeps_row_order() => ("Compacting", 1),
+        spec if spec.sorts => ("Sorting", 2),
         _ => ("Clustering", 2),
     };
     resources
         .progress
         .begin(step, total_rows(plan.groups.iter().flat_map(|group| &group.files)).map(|rows| rows * passes));
-    let (mut remaining, mut interval) = (plan.groups.as_slice(), options.commit_interval);
+    let mut remaining = plan.groups.as_slice();
+    let mut interval = options.commit_interval;
     while !remaining.is_empty() {
         let outputs = match Driver::new(table, resources, &absent) {
             Some(driver) => driver.also_measuring(&also_measured).rewrite_some(&rewriter, remaining)?,
@@ -218,7 +220,8 @@ fn run(
 }
 
 fn unselected_with_bounds(table: &DynBackend, resources: &Resources) -> Result<Vec<ColumnId>> {
-    let (info, mut found) = (table.info(), BTreeSet::new());
+    let info = table.info();
+    let mut found = BTreeSet::new();
     let columns = info
         .schema
         .leaves()
@@ -254,12 +257,10 @@ fn commit_groups(
                 added: kept().flat_map(|(_, added)| added).cloned().collect(),
                 read_sequence: table.info().sequence,
                 filter: options.filter.as_ref().map(Predicate::to_string),
-                keys: plan.order.keys.clone(),
+                keys: plan.spec.keys.clone(),
                 // Keys that come from the table are nobody's new choice.
                 automatic: options.automatic
-                    || options.zorder_by.is_empty()
-                        && !plan.order.keys.is_empty()
-                        && table.info().clustering.is_empty(),
+                    || options.zorder_by.is_empty() && !plan.spec.keys.is_empty() && table.info().clustering.is_empty(),
             })
         }))
     };
@@ -268,7 +269,8 @@ fn commit_groups(
         commit(table, resources, Operation::Optimize, change_for)
     })?;
     if let Some(committed) = committed {
-        (report.committed, report.version) = (true, committed.version);
+        report.committed = true;
+        report.version = committed.version;
     }
     Ok(valid)
 }

@@ -30,7 +30,7 @@ const MANY_DELETED: f64 = 0.05;
 const MERGE_RATIO: f64 = 2.2;
 
 pub(crate) struct OptimizePlan {
-    pub(super) order: ClusteringSpec,
+    pub(super) spec: ClusteringSpec,
     layout: u32,
     pub(crate) groups: Vec<Group>,
     pub(super) files_considered: u64,
@@ -46,7 +46,7 @@ impl OptimizePlan {
         in_scope: impl Fn(&DataFile) -> bool,
     ) -> Result<Self> {
         let info = table.info();
-        let order = clustering_spec(info, options)?;
+        let spec = clustering_spec(info, options)?;
         let filter = bind(info, options.filter.as_ref())?;
         if let Some(unknown) = filter.iter().flat_map(|filter| filter.unknown_parts()).next() {
             return Err(Error::invalid(format!(
@@ -56,22 +56,23 @@ impl OptimizePlan {
         let (files, _) = matching_files(table, resources, filter.as_ref())?;
         let files_considered = files.len() as u64;
         let has_given_size = options.automatic || options.target_file_size.is_some();
-        let order = if has_given_size { order } else { order.grown_to(info, bytes_of(&files)) };
-        let plan = Self::of_files(info, order, files.into_iter().filter(in_scope), options.full, allowance)?;
+        let spec = if has_given_size { spec } else { spec.grown_to(info, bytes_of(&files)) };
+        let plan = Self::of_files(info, spec, files.into_iter().filter(in_scope), options.full, allowance)?;
         Ok(Self { files_considered, ..plan })
     }
 
     pub(crate) fn of_files(
         table: &TableInfo,
-        order: ClusteringSpec,
+        spec: ClusteringSpec,
         files: impl Iterator<Item = DataFile>,
         full: bool,
         allowance: Option<u64>,
     ) -> Result<Self> {
-        let layout = order.layout(table);
-        let mut plan = Self { order, layout, groups: Vec::new(), files_considered: 0, bytes_deferred: 0 };
+        let layout = spec.layout(table);
+        let mut plan = Self { spec, layout, groups: Vec::new(), files_considered: 0, bytes_deferred: 0 };
 
-        let (mut partitions, mut places) = (Vec::<Group>::new(), HashMap::new());
+        let mut partitions = Vec::<Group>::new();
+        let mut places = HashMap::new();
         for file in files.filter(|file| !file.reserved) {
             let place = *places.entry(file.partition.clone()).or_insert(partitions.len());
             if place == partitions.len() {
@@ -81,7 +82,7 @@ impl OptimizePlan {
         }
         let mut allowance = allowance.unwrap_or(u64::MAX);
         for Group { partition, files } in partitions {
-            let mut chosen = match plan.order.keys.is_empty() {
+            let mut chosen = match plan.spec.keys.is_empty() {
                 _ if full => files,
                 true => files.into_iter().filter(|file| plan.is_small(file) || plan.needs_rewrite(file)).collect(),
                 false => plan.to_cluster(files, allowance.min(MAX_GROUP_BYTES)),
@@ -106,7 +107,8 @@ impl OptimizePlan {
     fn add_groups(&mut self, partition: &Partition, files: Vec<DataFile>, full: bool, allowance: &mut u64) {
         let mut files = files.into_iter().peekable();
         while files.peek().is_some() {
-            let (mut group, mut bytes) = (Group { partition: partition.clone(), files: Vec::new() }, 0);
+            let mut group = Group { partition: partition.clone(), files: Vec::new() };
+            let mut bytes = 0;
             while let Some(file) = files.next_if(|file| bytes == 0 || bytes + file.bytes <= MAX_GROUP_BYTES) {
                 if bytes + file.bytes <= *allowance {
                     bytes += file.bytes;
@@ -115,9 +117,9 @@ impl OptimizePlan {
                     self.bytes_deferred += file.bytes;
                 }
             }
-            let gives_fewer_files = group.expected_files(self.order.sizing) < group.files.len() as u64;
+            let gives_fewer_files = group.expected_files(self.spec.sizing) < group.files.len() as u64;
             if gives_fewer_files
-                || group.files.iter().any(|file| full || !self.order.keys.is_empty() || self.needs_rewrite(file))
+                || group.files.iter().any(|file| full || !self.spec.keys.is_empty() || self.needs_rewrite(file))
             {
                 *allowance -= bytes;
                 self.groups.push(group);
@@ -127,20 +129,20 @@ impl OptimizePlan {
 
     fn is_small(&self, file: &DataFile) -> bool {
         let has_few_rows =
-            file.rows.zip(self.order.sizing.max_rows).is_none_or(|(rows, most)| (rows as f64) < SMALL * most as f64);
-        (file.bytes as f64) < SMALL * self.order.sizing.target_bytes as f64 && has_few_rows
+            file.rows.zip(self.spec.sizing.max_rows).is_none_or(|(rows, most)| (rows as f64) < SMALL * most as f64);
+        (file.bytes as f64) < SMALL * self.spec.sizing.target_bytes as f64 && has_few_rows
     }
 
     fn needs_rewrite(&self, file: &DataFile) -> bool {
-        let has_many_rows = file.rows.zip(self.order.sizing.max_rows).is_some_and(|(rows, most)| rows > most);
-        let is_oversized =
-            file.bytes as f64 > OVERSIZED * self.order.sizing.target_bytes as f64 && file.rows != Some(1);
+        let has_many_rows = file.rows.zip(self.spec.sizing.max_rows).is_some_and(|(rows, most)| rows > most);
+        let is_oversized = file.bytes as f64 > OVERSIZED * self.spec.sizing.target_bytes as f64 && file.rows != Some(1);
         has_many_rows || is_oversized || has_many_deletes(file)
     }
 
     /// The files that are not yet clustered as asked, and the cubes worth merging with them.
     fn to_cluster(&self, files: Vec<DataFile>, most_bytes: u64) -> Vec<DataFile> {
-        let (mut chosen, mut cubes) = (Vec::new(), BTreeMap::<Cube, Vec<DataFile>>::new());
+        let mut chosen = Vec::new();
+        let mut cubes = BTreeMap::<Cube, Vec<DataFile>>::new();
         for file in files {
             match Cube::of_file(&file.location).filter(|cube| cube.layout == self.layout && !has_many_deletes(&file)) {
                 Some(cube) => cubes.entry(cube).or_default().push(file),
@@ -150,7 +152,8 @@ impl OptimizePlan {
         let mut cubes: Vec<_> = cubes.into_values().collect();
         cubes.sort_by_key(|cube| bytes_of(cube));
         for cube in cubes {
-            let (so_far, bytes) = (bytes_of(&chosen), bytes_of(&cube));
+            let so_far = bytes_of(&chosen);
+            let bytes = bytes_of(&cube);
             if bytes as f64 > MERGE_RATIO * so_far as f64 || so_far + bytes > most_bytes {
                 break;
             }

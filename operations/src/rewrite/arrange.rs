@@ -21,8 +21,8 @@ const SAMPLE_PER_PIECE: usize = 256;
 impl Clusterer<'_> {
     pub(super) fn ordering_bytes(&self) -> usize {
         // A sort key is held twice: for each batch, and joined.
-        let copies = if self.order.sorts { 2 } else { 1 };
-        ORDERING_BYTES * (copies * self.order.key_columns(self.table).len() + 1)
+        let copies = if self.spec.sorts { 2 } else { 1 };
+        ORDERING_BYTES * (copies * self.spec.key_columns(self.table).len() + 1)
     }
 
     /// A cell may outgrow this by half before it is divided.
@@ -49,7 +49,8 @@ impl Clusterer<'_> {
         if cells.bytes(cell) > room {
             return Ok(None);
         }
-        let (mut chunks, mut bytes) = (Vec::new(), 0);
+        let mut chunks = Vec::new();
+        let mut bytes = 0;
         for chunk in cells.peek(cell) {
             let chunk = chunk?;
             bytes += batch_bytes(&chunk);
@@ -67,7 +68,7 @@ impl Clusterer<'_> {
         // Pieces are cut by rows, which are uneven here, so they aim for half of what a cell may take.
         let count = (cells.bytes(cell) + rows * self.ordering_bytes()).div_ceil(self.planned_cell_memory() / 2).max(2);
         let rate = (SAMPLE_PER_PIECE * count) as f64 / rows as f64;
-        let sample = Sample::new(rate, self.planned_cell_memory()).weighted(&self.order.weights);
+        let sample = Sample::new(rate, self.planned_cell_memory()).weighted(&self.spec.weights);
         let targets = RowTargets { file_rows: UNLIMITED, max_file_rows: None, cell_rows: (rows / count).max(1) as u64 };
         let tree = SplitTree::build(self.sampled(sample, cells, cell)?, targets)?;
         let pieces = self.cells(u64::MAX);
@@ -83,13 +84,13 @@ impl Clusterer<'_> {
         }
         let group_rows = rows.div_ceil(rows.div_ceil(ROW_GROUP_ROWS)).next_multiple_of(PAGE_ROWS);
         let keys = chunks.iter().map(|chunk| self.keys_of(chunk)).collect::<Result<Vec<_>>>()?;
-        let order = tree.arrange(&keys, &[group_rows, PAGE_ROWS])?;
+        let ordered = tree.arrange(&keys, &[group_rows, PAGE_ROWS])?;
 
         let row_bytes = chunks.iter().map(batch_bytes).sum::<usize>() / rows + 1;
         let batch_rows = PAGE_ROWS.min(1 << (self.resources.memory.batch_bytes() / row_bytes).max(1).ilog2());
         // Each batch draws on the whole cell, so a column is gathered for several while it is in the cache.
         let batches_at_once = (self.resources.memory.per_thread() / 6 / (batch_rows * row_bytes)).clamp(1, 8);
-        for row_group in order.chunks(group_rows) {
+        for row_group in ordered.chunks(group_rows) {
             for places in row_group.chunks(batches_at_once * batch_rows) {
                 let rows = gather(&chunks, places)?;
                 for start in (0..places.len()).step_by(batch_rows) {
@@ -103,7 +104,8 @@ impl Clusterer<'_> {
 
     /// Ordering may bring a cell's largest rows together, and an encoder holds several copies of a batch.
     fn give(&self, batch: RecordBatch, sink: Sink<FileContent>) -> Result<()> {
-        let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+        let rows = batch.num_rows();
+        let half = batch.num_rows() / 2;
         if half == 0 || batch_bytes(&batch) <= 2 * self.resources.memory.batch_bytes() {
             return sink(FileContent::Rows(batch));
         }

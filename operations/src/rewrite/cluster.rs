@@ -60,32 +60,33 @@ pub(crate) struct Clusterer<'a> {
     pub(crate) table: &'a TableInfo,
     pub(crate) resources: &'a Resources,
     pub(crate) output: &'a Output<'a>,
-    pub(crate) order: &'a ClusteringSpec,
+    pub(crate) spec: &'a ClusteringSpec,
     pub(crate) share: ResourceBudget,
 }
 
 impl Clusterer<'_> {
     pub(super) fn keys_of(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        match self.order.sort_order(self.table) {
+        match self.spec.sort_order(self.table) {
             Some(sort_order) => Ok(vec![sort_key(&self.table.schema, sort_order, batch)?]),
-            None => self.order.keys.iter().map(|&key| self.table.schema[key].values_in(batch)).collect(),
+            None => self.spec.keys.iter().map(|&key| self.table.schema[key].values_in(batch)).collect(),
         }
     }
 
     /// The share of rows to sample. Without a row count, a sample starts with every row and thins itself.
     pub(super) fn sample_rate(&self, rows: Option<u64>, files: u64) -> f64 {
-        let factor = if self.order.sizing.max_rows.is_some() { SAMPLE_FACTOR_UNDER_ROW_LIMIT } else { 1 };
+        let factor = if self.spec.sizing.max_rows.is_some() { SAMPLE_FACTOR_UNDER_ROW_LIMIT } else { 1 };
         rows.map_or(1.0, |rows| (factor * MIN_SAMPLE.max(SAMPLE_PER_FILE * files)) as f64 / rows as f64)
     }
 
     pub(crate) fn empty_sample(&self, rate: f64) -> Sample {
-        Sample::new(rate, self.share.cell_memory / 2).weighted(&self.order.weights)
+        Sample::new(rate, self.share.cell_memory / 2).weighted(&self.spec.weights)
     }
 
     /// The input's size says little about the output's, whose codec may differ, so some rows are tried.
     /// Also gives the memory that all rows would take.
     pub(super) fn guess_shape(&self, trial: &[RecordBatch], rows: u64) -> Result<(RowTargets, u64)> {
-        let (trial_rows, sizing) = (trial.iter().map(RecordBatch::num_rows).sum::<usize>(), self.order.sizing);
+        let trial_rows = trial.iter().map(RecordBatch::num_rows).sum::<usize>();
+        let sizing = self.spec.sizing;
         let row_memory = trial.iter().map(batch_bytes).sum::<usize>() / trial_rows.max(1) + self.ordering_bytes();
         let most_file_rows = rows.min(sizing.max_rows.unwrap_or(rows));
         let file_rows = if most_file_rows * (row_memory as u64) < sizing.target_bytes {
@@ -106,7 +107,7 @@ impl Clusterer<'_> {
         memory: u64,
         route: impl Fn(&Destination, bool) -> Result<T>,
     ) -> Result<Routed<T>> {
-        let mut fitting = Fitting::new(guess, self.order.sizing);
+        let mut fitting = Fitting::new(guess, self.spec.sizing);
         let mut cells = self.cells(memory);
         let mut read = None;
         loop {
@@ -145,7 +146,8 @@ impl Clusterer<'_> {
     ) -> Result<T> {
         let mut scatter = Scatter::new(to.cells, self.resources);
         let outcome = read(&mut |batch| {
-            let (rows, cells) = (batch.num_rows() as u64, to.tree.route(&self.keys_of(&batch)?, position)?);
+            let rows = batch.num_rows() as u64;
+            let cells = to.tree.route(&self.keys_of(&batch)?, position)?;
             to.note(&batch, &cells);
             scatter.add(batch, cells, position, to.tree.cells())?;
             position += rows;
@@ -183,10 +185,10 @@ impl Clusterer<'_> {
         let lanes_per_file = self.share.lanes / numbers.len().max(1);
         let files = self.resources.pool.map(self.share.lanes, numbers, |number| {
             // The tree has decided the file's size; only the hard limit can still end it early.
-            let (sizing, mut own_cells) =
-                (Sizing { target_bytes: u64::MAX, ..self.order.sizing }, tree.files()[number].clone());
+            let sizing = Sizing { target_bytes: u64::MAX, ..self.spec.sizing };
+            let mut own_cells = tree.files()[number].clone();
             let writer = self.output.writer(partition, sizing);
-            let mut writer = match self.order.sort_order(self.table) {
+            let mut writer = match self.spec.sort_order(self.table) {
                 Some(sort_order) => writer.in_sort_order(sort_order.id),
                 None => writer.in_cube(cube, number),
             };
@@ -221,7 +223,9 @@ impl Clusterer<'_> {
         cell: usize,
         partition: &Partition,
     ) -> Result<Option<WrittenFiles>> {
-        let (rows, mut trial, mut trial_bytes) = (waiting.rows(cell) as u64, Vec::new(), 0);
+        let rows = waiting.rows(cell) as u64;
+        let mut trial = Vec::new();
+        let mut trial_bytes = 0;
         for batch in waiting.peek(cell) {
             trial_bytes += batch.as_ref().map_or(0, batch_bytes);
             trial.push(batch?);
@@ -239,6 +243,6 @@ impl Clusterer<'_> {
         // The waiting rows already have the memory for cells.
         let Routed { tree, cells, .. } = self.route_to_fit(SplitTree::build(sample, shape)?, u64::MAX, route)?;
         drop(waiting.drain(cell));
-        self.write(&tree, &cells, 0..tree.files().len(), partition, Cube::new(self.order.layout(self.table))).map(Some)
+        self.write(&tree, &cells, 0..tree.files().len(), partition, Cube::new(self.spec.layout(self.table))).map(Some)
     }
 }

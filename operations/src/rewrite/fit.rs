@@ -120,10 +120,11 @@ impl Fitting {
         let cell_bytes = self.cell_bytes();
         let miss = self.mean_miss(&cell_bytes);
         if let Some((tree, _)) = self.before.take().filter(|(_, miss_before)| miss > *miss_before) {
-            (self.tree, self.is_final) = (tree, true);
+            self.tree = tree;
+            self.is_final = true;
             self.corrections.pop();
-        } else if let Some(correction) =
-            self.correction(cell_bytes).filter(|_| self.corrections.len() < MAX_CORRECTIONS)
+        } else if self.corrections.len() < MAX_CORRECTIONS
+            && let Some(correction) = self.correction(cell_bytes)
         {
             let corrected = correction.of(&self.tree);
             self.before = Some((std::mem::replace(&mut self.tree, corrected), miss));
@@ -154,7 +155,8 @@ impl Fitting {
     /// The cells to measure before all others can be foretold: first some of every weight of row, and then all
     /// those whose like disagree.
     fn cells_to_measure(&self) -> Vec<usize> {
-        let (mut chosen, all) = (self.unmeasured(probes(&self.tree)), self.unmeasured(0..self.tree.cells()));
+        let mut chosen = self.unmeasured(probes(&self.tree));
+        let all = self.unmeasured(0..self.tree.cells());
         for &cell in &all {
             if self.measured.keys().chain(&chosen).all(|&other| self.distance(cell, other) > ALIKE.ln()) {
                 chosen.push(cell);
@@ -203,9 +205,11 @@ impl Fitting {
 
     /// What the tree should have known, if it would then have cut otherwise, and even files would miss by less.
     fn correction(&self, cell_bytes: Vec<u64>) -> Option<Correction> {
-        let (tree, bytes) = (&self.tree, cell_bytes.iter().sum::<u64>() as f64);
+        let tree = &self.tree;
+        let bytes = cell_bytes.iter().sum::<u64>() as f64;
         let row_bytes = bytes / self.loads.iter().map(|load| load.rows).sum::<u64>() as f64;
-        let (file_rows, weighs) = (self.sizing.rows_of(row_bytes), self.sizing.max_rows.is_none());
+        let file_rows = self.sizing.rows_of(row_bytes);
+        let weighs = self.sizing.max_rows.is_none();
         let files = tree.even_files(RowTargets { file_rows, ..tree.shape() });
         let is_odd =
             |(cells, bytes): (Range<usize>, f64)| !AS_EXPECTED.contains(&(bytes / row_bytes / tree.rows(cells)));

@@ -24,8 +24,11 @@ impl<'a> Destination<'a> {
 
     /// Adds each row to the load of its cell.
     pub(super) fn note(&self, batch: &RecordBatch, cells: &[u32]) {
-        let (rows, mut loads) = (CellLoad::of_each_row(batch), lock(&self.loads));
-        rows.zip(cells).for_each(|(row, &cell)| loads[cell as usize].add(row));
+        let rows = CellLoad::of_each_row(batch);
+        let mut loads = lock(&self.loads);
+        for (row, &cell) in rows.zip(cells) {
+            loads[cell as usize].add(row);
+        }
     }
 
     pub(crate) fn into_loads(self) -> Vec<CellLoad> {
@@ -42,7 +45,8 @@ pub(crate) struct CellLoad {
 
 impl CellLoad {
     pub(crate) fn add(&mut self, other: Self) {
-        (self.rows, self.weight) = (self.rows + other.rows, self.weight + other.weight);
+        self.rows += other.rows;
+        self.weight += other.weight;
     }
 
     pub(super) fn weight_of_a_row(self) -> f64 {
@@ -59,7 +63,9 @@ impl CellLoad {
 /// Adds to each row's bytes, less those that every row has, which it gives instead.
 fn add_value_bytes(array: &dyn Array, rows: &mut [u64]) -> u64 {
     let mut add_lengths = |offsets: &[i32]| {
-        rows.iter_mut().zip(offsets.windows(2)).for_each(|(row, ends)| *row += (ends[1] - ends[0]) as u64);
+        for (row, ends) in rows.iter_mut().zip(offsets.windows(2)) {
+            *row += (ends[1] - ends[0]) as u64;
+        }
     };
     match array.data_type() {
         DataType::Utf8 => add_lengths(array.as_string::<i32>().offsets()),
@@ -75,7 +81,9 @@ fn add_value_bytes(array: &dyn Array, rows: &mut [u64]) -> u64 {
                 _ => fixed.primitive_width().unwrap_or(0) as u64,
             };
             let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) else { return width };
-            nulls.valid_indices().for_each(|row| rows[row] += width);
+            for row in nulls.valid_indices() {
+                rows[row] += width;
+            }
         }
     }
     0

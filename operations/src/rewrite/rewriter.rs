@@ -25,7 +25,7 @@ const EXPANSION: u64 = 10;
 pub(crate) struct Rewriter<'a> {
     pub(super) table: &'a TableInfo,
     pub(super) resources: &'a Resources,
-    pub(crate) order: &'a ClusteringSpec,
+    pub(crate) spec: &'a ClusteringSpec,
     pub(super) reader: Reader<'a>,
     pub(crate) output: Output<'a>,
     /// The table's fields, and then its lineage fields.
@@ -33,11 +33,12 @@ pub(crate) struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
-    pub(crate) fn new(backend: &'a DynBackend, resources: &'a Resources, order: &'a ClusteringSpec) -> Result<Self> {
+    pub(crate) fn new(backend: &'a DynBackend, resources: &'a Resources, spec: &'a ClusteringSpec) -> Result<Self> {
         let table = backend.info();
         let hidden = table.lineage.as_ref().map_or(&[][..], |fields| fields);
-        let (reader, output) = (Reader::new(backend, resources), Output::new(backend, resources, hidden)?);
-        Ok(Self { table, resources, order, reader, output, fields: [table.schema.fields(), hidden].concat() })
+        let reader = Reader::new(backend, resources);
+        let output = Output::new(backend, resources, hidden)?;
+        Ok(Self { table, resources, spec, reader, output, fields: [table.schema.fields(), hidden].concat() })
     }
 
     /// A rewriter whose files will be committed: see [`Reader::noting`].
@@ -46,7 +47,7 @@ impl<'a> Rewriter<'a> {
     }
 
     pub(crate) fn clusterer(&self, share: ResourceBudget) -> Clusterer<'_> {
-        Clusterer { table: self.table, resources: self.resources, output: &self.output, order: self.order, share }
+        Clusterer { table: self.table, resources: self.resources, output: &self.output, spec: self.spec, share }
     }
 
     /// The schema of rows that wait in cells.
@@ -74,8 +75,9 @@ impl<'a> Rewriter<'a> {
     /// Rewrites groups from the front for about `duration`, and at least one. Small groups get a
     /// thread each; a large one gets them all.
     pub(crate) fn rewrite_some(&self, groups: &[Group], duration: Duration) -> Result<Vec<Vec<NewFile>>> {
-        let (threads, memory, started) =
-            (self.resources.pool.threads(), self.resources.memory.for_cells(), Instant::now());
+        let threads = self.resources.pool.threads();
+        let memory = self.resources.memory.for_cells();
+        let started = Instant::now();
         let is_small = |group: &&Group| group.bytes() * EXPANSION <= (memory / threads) as u64;
         let mut outputs = Vec::new();
         while outputs.len() < groups.len() && (outputs.is_empty() || started.elapsed() < duration) {
@@ -97,7 +99,7 @@ impl<'a> Rewriter<'a> {
     }
 
     pub(crate) fn rewrite(&self, group: &Group, share: ResourceBudget) -> Result<Vec<NewFile>> {
-        let (read, written) = if self.order.keeps_row_order() {
+        let (read, written) = if self.spec.keeps_row_order() {
             self.compact(group, share)?
         } else {
             GroupSource::new(self, &group.files, share).cluster(&group.partition)?
@@ -113,7 +115,7 @@ impl<'a> Rewriter<'a> {
             Ok(())
         };
         let written = self.resources.pool.in_order(share.lanes, FilePart::of(&group.files), read, |batches| {
-            let mut writer = self.output.writer(&group.partition, self.order.sizing);
+            let mut writer = self.output.writer(&group.partition, self.spec.sizing);
             for batch in batches {
                 writer.write(batch?)?;
             }

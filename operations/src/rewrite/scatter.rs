@@ -57,7 +57,8 @@ impl<'a> Scatter<'a> {
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {
-        let (batches, destinations) = (std::mem::take(&mut self.batches), std::mem::take(&mut self.destinations));
+        let batches = std::mem::take(&mut self.batches);
+        let destinations = std::mem::take(&mut self.destinations);
         self.bytes = 0;
         Ok(self.cells.scatter(&batches, &destinations, self.first_position)?)
     }

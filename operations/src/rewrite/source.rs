@@ -33,16 +33,18 @@ pub(crate) struct GroupSlice {
 impl GroupSlice {
     /// Slices that each reach `bytes`, but for the last.
     pub(crate) fn cut(files: &[DataFile], bytes: u64) -> Vec<Self> {
-        let (mut slices, mut filled, mut first_part) = (Vec::<Self>::new(), bytes, 0);
+        let mut slices = Vec::<Self>::new();
+        let mut filled = bytes;
+        let mut first_part = 0;
         for file in files {
             let count = FilePart::of([file]).count();
             for part in 0..count {
-                match slices.last_mut().filter(|_| filled < bytes) {
-                    Some(last) => {
+                match slices.last_mut() {
+                    Some(last) if filled < bytes => {
                         last.files.extend((part == 0).then(|| file.clone()));
                         last.parts.end += 1;
                     }
-                    None => {
+                    _ => {
                         slices.push(Self { files: vec![file.clone()], first_part, parts: part..part + 1 });
                         filled = 0;
                     }
@@ -78,7 +80,7 @@ impl<'a> GroupSource<'a> {
     /// Gives the checksum of the rows read, and the files written.
     pub(super) fn cluster(&self, partition: &Partition) -> Result<(Checksum, WrittenFiles)> {
         let Some(Routed { tree, cells, read }) = self.routed()? else { return Ok(Default::default()) };
-        let cube = Cube::new(self.rewriter.order.layout(self.rewriter.table));
+        let cube = Cube::new(self.rewriter.spec.layout(self.rewriter.table));
         Ok((read, self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?))
     }
 
@@ -112,13 +114,14 @@ impl<'a> GroupSource<'a> {
     }
 
     pub(crate) fn sample_rate(&self) -> f64 {
-        self.clusterer.sample_rate(total_rows(self.files), expected_files(self.files, self.rewriter.order.sizing))
+        self.clusterer.sample_rate(total_rows(self.files), expected_files(self.files, self.rewriter.spec.sizing))
     }
 
     /// Reads the key columns alone. Gives the sample and the number of live rows.
     pub(crate) fn sample(&self, rate: f64) -> Result<(Sample, u64)> {
-        let Rewriter { table, resources, order, reader, .. } = self.rewriter;
-        let (sample, fields) = (self.clusterer.empty_sample(rate), table.schema.project(&order.key_columns(table)));
+        let Rewriter { table, resources, spec, reader, .. } = self.rewriter;
+        let sample = self.clusterer.empty_sample(rate);
+        let fields = table.schema.project(&spec.key_columns(table));
         let rows = resources.pool.map(self.clusterer.share.lanes, self.parts(), |(part, mut position)| {
             reader.read(&part, ReadRequest { fields: &fields, ..ReadRequest::default() }, &mut |batch| {
                 sample.offer(&self.clusterer.keys_of(&batch)?, position)?;
@@ -140,9 +143,9 @@ impl<'a> GroupSource<'a> {
 
     /// The first rows of parts from across the group: about as many as a file will hold, if that is few.
     fn trial_rows(&self, rows: u64) -> Result<Vec<RecordBatch>> {
-        let Rewriter { order, reader, .. } = self.rewriter;
+        let Rewriter { spec, reader, .. } = self.rewriter;
         let parts = self.parts().count();
-        let wanted = (rows / expected_files(self.files, order.sizing).max(1))
+        let wanted = (rows / expected_files(self.files, spec.sizing).max(1))
             .div_ceil(parts.min(TRIAL_PARTS) as u64)
             .max(1) as usize;
         let mut trial = Vec::new();

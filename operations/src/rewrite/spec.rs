@@ -28,7 +28,7 @@ impl ClusteringSpec {
 
     /// The table's sort order, if the rows are to follow it.
     pub(crate) fn sort_order<'a>(&self, table: &'a TableInfo) -> Option<&'a SortOrder> {
-        table.sort_order.as_ref()?.as_ref().ok().filter(|_| self.sorts)
+        if self.sorts { table.sort_order.as_ref()?.as_ref().ok() } else { None }
     }
 
     /// The columns that decide where a row goes.
@@ -51,7 +51,7 @@ impl ClusteringSpec {
             weights: if are_own { Ownership::of(table).weights() } else { vec![1; keys.len()] },
             sizing: Sizing::new(
                 table,
-                target_bytes.or(Ownership::of(table).file_size().filter(|_| are_own)),
+                target_bytes.or(if are_own { Ownership::of(table).file_size() } else { None }),
                 max_rows,
             )?,
             keys,

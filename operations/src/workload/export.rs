@@ -18,7 +18,8 @@ pub(super) fn from_csv(text: &str) -> Result<Queries> {
         Ok::<_, Error>((text_column(&names)?, names.len(), reader))
     };
     let (column, width, reader) = open(b',').or_else(|refusal| open(b';').or(open(b'\t')).or(Err(refusal)))?;
-    let (mut lines, mut queries) = (Lines::of(text), Vec::new());
+    let mut lines = Lines::of(text);
+    let mut queries = Vec::new();
     for row in reader.into_records() {
         let row = row.map_err(Error::internal)?;
         let line = lines.at(row.position().map_or(0, csv::Position::byte) as usize);
@@ -39,7 +40,9 @@ pub(super) fn from_json(text: &str) -> Result<Queries> {
         true => serde_json::from_str(text),
         false => Deserializer::from_str(text).into_iter().collect(),
     };
-    let (mut lines, mut queries, mut first_refusal) = (Lines::of(text), Vec::new(), None);
+    let mut lines = Lines::of(text);
+    let mut queries = Vec::new();
+    let mut first_refusal = None;
     for row in rows.map_err(|error| malformed(error.to_string()))? {
         let line = lines.at(row.get().as_ptr().addr() - text.as_ptr().addr());
         let row: Map<String, Value> =
@@ -52,14 +55,18 @@ pub(super) fn from_json(text: &str) -> Result<Queries> {
             Err(refusal) => drop(first_refusal.get_or_insert(refusal)),
         }
     }
-    first_refusal.filter(|_| queries.is_empty()).map_or(Ok(queries), Err)
+    match first_refusal {
+        Some(refusal) if queries.is_empty() => Err(refusal),
+        _ => Ok(queries),
+    }
 }
 
 fn text_column(names: &[&str]) -> Result<usize> {
     let place_of =
         |wanted: &&str| names.iter().position(|name| name.trim().replace(' ', "_").eq_ignore_ascii_case(wanted));
     TEXT_COLUMNS.iter().find_map(place_of).ok_or_else(|| {
-        let (found, wanted) = (names.join("`, `"), TEXT_COLUMNS.join(", "));
+        let found = names.join("`, `");
+        let wanted = TEXT_COLUMNS.join(", ");
         Error::invalid(format!("its columns are `{found:.200}`; give the queries' column one of the names {wanted}"))
     })
 }

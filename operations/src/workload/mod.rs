@@ -127,8 +127,10 @@ impl Workload {
 
     /// The filtered reads of a table, which the queries call `name` or else by its own name.
     pub(crate) fn queries(&self, table: &TableInfo, name: Option<&str>) -> (Vec<Query>, WorkloadSummary) {
-        let (is_ours, mut binder) = (self.recognizer(table, name), Binder::new(&table.schema));
-        let (mut summary, mut reads) = (WorkloadSummary::default(), Vec::new());
+        let is_ours = self.recognizer(table, name);
+        let mut binder = Binder::new(&table.schema);
+        let mut summary = WorkloadSummary::default();
+        let mut reads = Vec::new();
         for Statement { line, reads: own } in self.0.iter() {
             summary.statements += 1;
             let before = reads.len();
@@ -179,7 +181,8 @@ impl Workload {
 /// Reads that stand for all, each with how many. Those of each set of columns get their share, and at least one
 /// place, so that a column that is seldom filtered still gets statistics.
 fn chosen<'a>(reads: &[&'a Read]) -> Vec<(&'a Read, f64)> {
-    let (mut by_columns, mut random) = (BTreeMap::<_, Vec<&Read>>::new(), StdRng::seed_from_u64(0));
+    let mut by_columns = BTreeMap::<_, Vec<&Read>>::new();
+    let mut random = StdRng::seed_from_u64(0);
     for read in reads {
         let columns: BTreeSet<_> = read.condition.tests().into_iter().flat_map(|test| &test.columns).collect();
         by_columns.entry(columns).or_default().push(read);

@@ -71,7 +71,9 @@ impl Walk {
             other => return self.subqueries(other, ctes),
         };
         self.from(&from, filter.map(Condition::conjuncts).unwrap_or_default(), ctes);
-        filter.into_iter().for_each(|filter| self.subqueries(filter, ctes));
+        for filter in filter {
+            self.subqueries(filter, ctes);
+        }
     }
 
     /// `pushed` is in terms of the query's result, whose columns are `renamed` in order.
@@ -81,7 +83,8 @@ impl Walk {
         }
         let ctes: Vec<&Cte> = ctes.iter().copied().chain(query.with.iter().flat_map(|with| &with.cte_tables)).collect();
         let first_names = if renamed.is_empty() { names_by_position(&query.body) } else { None };
-        let (renamed, mut pending) = (first_names.as_deref().unwrap_or(renamed), vec![&*query.body]);
+        let renamed = first_names.as_deref().unwrap_or(renamed);
+        let mut pending = vec![&*query.body];
         while let Some(body) = pending.pop() {
             match body {
                 SetExpr::Select(select) => self.select(select, &pushed, renamed, &ctes),
@@ -101,7 +104,7 @@ impl Walk {
             _ => ControlFlow::Continue(()),
         });
         let lets_through = has_window.is_continue() && select.top.is_none() && select.qualify.is_none();
-        let from_above = pushed.iter().filter(|_| lets_through);
+        let from_above = if lets_through { pushed.iter() } else { [].iter() };
         let from_above = from_above.filter_map(|condition| condition.renamed(&|name| source_of(select, renamed, name)));
         let own = [&select.prewhere, &select.selection].into_iter().flatten().flat_map(Condition::conjuncts);
         self.from(&select.from, from_above.chain(own).collect(), ctes);
@@ -115,7 +118,9 @@ impl Walk {
         let joins = || from.iter().flat_map(|item| &item.joins).map(|join| sides(&join.join_operator));
         conditions.extend(joins().filter(|(_, sides)| *sides == [true; 2]).flat_map(|(on, _)| conjuncts(on)));
         conditions.extend(from.iter().flat_map(using));
-        joins().filter_map(|(on, _)| on_clause(on)).for_each(|on| self.subqueries(on, ctes));
+        for on in joins().filter_map(|(on, _)| on_clause(on)) {
+            self.subqueries(on, ctes);
+        }
         let names = from.iter().flat_map(relations_of).filter_map(known_as);
         let names = names.map(|name| name.value.to_lowercase()).collect();
         let scope = Scope::new(&names, conditions);
@@ -330,8 +335,10 @@ fn source_of(select: &Select, renamed: &[Ident], name: &[Ident]) -> Option<Expr>
             }
             _ => None,
         });
-        let only = wildcards.next()?.filter(|_| wildcards.next().is_none());
-        Some(named(&[only.as_slice(), name].concat()))
+        let first = wildcards.next()?;
+        // Of several wildcards, any could give the column, so its name stays unqualified.
+        let qualifier = if wildcards.next().is_none() { first } else { None };
+        Some(named(&[qualifier.as_slice(), name].concat()))
     };
     by_name.unwrap_or_else(by_wildcard)
 }

@@ -90,7 +90,8 @@ pub(crate) fn queries(backend: &DynBackend, resources: &Resources) -> Result<(Ve
     // Ages count from the newest entry, so that the same record always gives the same advice.
     let newest = entries.iter().map(|entry| entry.time).max().unwrap_or(0);
     let columns: BTreeMap<_, _> = table.schema.leaves().map(|(id, column)| (column.stable_name(), id)).collect();
-    let (mut weights, mut filtered_reads) = (BTreeMap::new(), 0);
+    let mut weights = BTreeMap::new();
+    let mut filtered_reads = 0;
     for entry in &entries {
         let blank = |own: &Condition| Some(ColumnUse { column: *columns.get(&own.column)?, operator: own.operator });
         let blanks: Vec<ColumnUse> = entry.conditions.iter().filter_map(blank).collect();

@@ -39,9 +39,13 @@ impl<'a> Scope<'a> {
             Self { relations, conditions: Vec::new(), by_column: HashMap::new(), by_relation: HashMap::new() };
         // Equalities of two columns seldom skip a file, so they are the first to fall past `MAX_UNQUALIFIED`.
         let (equalities, tests): (Vec<_>, Vec<_>) = given.into_iter().partition(|own| own.equated().is_some());
-        tests.into_iter().for_each(|test| scope.add(test));
+        for test in tests {
+            scope.add(test);
+        }
         let consequences = scope.consequences(&equalities, |_| true);
-        consequences.into_iter().chain(equalities).for_each(|condition| scope.add(condition));
+        for condition in consequences.into_iter().chain(equalities) {
+            scope.add(condition);
+        }
         scope
     }
 
@@ -55,10 +59,14 @@ impl<'a> Scope<'a> {
                 unqualified.push(place);
             }
         } else {
-            owners.into_iter().for_each(|owner| self.by_relation.entry(owner).or_default().push(place));
+            for owner in owners {
+                self.by_relation.entry(owner).or_default().push(place);
+            }
         }
         if condition.equated().is_none() {
-            names.into_iter().for_each(|name| self.by_column.entry(name).or_default().push(place));
+            for name in names {
+                self.by_column.entry(name).or_default().push(place);
+            }
         }
         self.conditions.push(condition);
     }

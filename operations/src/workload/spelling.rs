@@ -128,7 +128,8 @@ pub(super) fn normalised(mut test: Expr) -> Expr {
     let mut has_plain_column = false;
     each_part(&mut test, |expr| has_plain_column |= name_of(expr).is_some_and(|name| !is_double_quoted(name)));
     each_part(&mut test, |expr| {
-        if let Some(name @ [only]) = name_of(expr).filter(|_| has_plain_column)
+        if has_plain_column
+            && let Some(name @ [only]) = name_of(expr)
             && is_double_quoted(name)
         {
             *expr = Expr::value(Value::SingleQuotedString(only.value.clone()));

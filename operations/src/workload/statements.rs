@@ -36,7 +36,8 @@ const MAX_PIECE_BYTES: usize = 1 << 20;
 type Attempt = fn(&mut Parser) -> Option<Vec<Read>>;
 
 pub(super) fn parse(text: &str) -> Vec<Statement> {
-    let (mut statements, text) = (Vec::new(), text.replace("\r\n", "\n").replace('\r', "\n"));
+    let mut statements = Vec::new();
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     for (piece, line) in numbered(pieces(&text).into_iter().flat_map(|piece| blocks(piece, MAX_PIECE_BYTES)), 1) {
         // Text that cannot be cut into tokens may be many statements, of which one has a stray quote.
         statements.extend(in_best_dialect(piece, line).unwrap_or_else(|| {
@@ -59,15 +60,22 @@ fn numbered<'a>(texts: impl Iterator<Item = &'a str>, first_line: u64) -> impl I
 /// Cuts after each `bytes`, at a line that is indented no further than the first and does not carry on the one
 /// before. So a query's WHERE never becomes a bare predicate, which would count for every table with such columns.
 fn blocks(text: &str, bytes: usize) -> Vec<&str> {
-    let (mut blocks, mut start, mut place, mut before, mut margin) = (Vec::new(), 0, 0, "", None);
+    let mut blocks = Vec::new();
+    let mut start = 0;
+    let mut place = 0;
+    let mut before = "";
+    let mut margin = None;
     for line in text.split_inclusive('\n') {
-        let (words, indent) = (line.trim(), line.len() - line.trim_start().len());
+        let words = line.trim();
+        let indent = line.len() - line.trim_start().len();
         if !words.is_empty() && !words.starts_with("--") {
             if place - start > bytes && margin.is_some_and(|margin| indent <= margin) && !carries_on(before, words) {
                 blocks.push(&text[start..place]);
-                (start, margin) = (place, None);
+                start = place;
+                margin = None;
             }
-            (before, margin) = (words, margin.or(Some(indent)));
+            before = words;
+            margin = margin.or(Some(indent));
         }
         place += line.len();
     }
@@ -95,14 +103,17 @@ fn is_joining(token: &Token) -> bool {
 /// Cuts at each `;` outside quotes and comments. One that ends a line cuts inside quotes too, so that a
 /// quote that is never closed does not swallow the statements after it.
 fn pieces(text: &str) -> Vec<&str> {
-    let (mut pieces, mut start, mut place) = (Vec::new(), 0, 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut place = 0;
     let mut closer: Option<&[u8]> = None;
     while let Some(rest @ [first, after @ ..]) = text.as_bytes().get(place..) {
         let is_quoted = matches!(closer, Some(b"'" | b"\"" | b"`"));
         match (closer, rest) {
             (_, [b';', ..]) if closer.is_none() || is_quoted && after.starts_with(b"\n") => {
                 pieces.push(&text[start..place]);
-                (start, closer) = (place + 1, None);
+                start = place + 1;
+                closer = None;
             }
             (Some(_), [b'\\', b'\'' | b'"' | b'\\', ..]) if is_quoted => place += 1,
             (Some(end), _) if rest.starts_with(end) => (place, closer) = (place + end.len() - 1, None),
@@ -154,7 +165,9 @@ fn in_dialect(dialect: &'static dyn Dialect, text: &str, first_line: u64) -> Opt
         let reads = attempts.iter().find_map(|attempt| {
             move_to(&mut parser, start);
             metered.restart(start);
-            attempt(&mut parser).filter(|_| parser.index() > start && is_border(&parser, parser.index()))
+            let reads = attempt(&mut parser)?;
+            let is_whole_statement = parser.index() > start && is_border(&parser, parser.index());
+            is_whole_statement.then_some(reads)
         });
         if reads.is_none() {
             let column = |place: usize| parser.token_at(place).span.start.column;

@@ -19,7 +19,8 @@ fn schema() -> Arc<Schema> {
 
 /// The conditions of each read of `t`, or of no named table.
 fn filters(text: &str) -> Vec<String> {
-    let (schema, workload) = (schema(), Workload::parse(text).unwrap());
+    let schema = schema();
+    let workload = Workload::parse(text).unwrap();
     let reads = workload.0.iter().flat_map(|statement| statement.reads.as_ref().unwrap_or_else(|| panic!("{text}")));
     let ours = reads.filter(|read| read.table.as_ref().is_none_or(|name| name.last().unwrap() == "t"));
     let text = |read: &Read| {
@@ -180,7 +181,8 @@ fn nested_ctes_cannot_multiply_without_end() {
 
 #[test]
 fn parameters_and_predicates_give_the_same_uses() {
-    let (schema, workload) = (schema(), Workload::parse("a IN (?, ?) AND b >= $1 AND b < $2 AND kind = :k").unwrap());
+    let schema = schema();
+    let workload = Workload::parse("a IN (?, ?) AND b >= $1 AND b < $2 AND kind = :k").unwrap();
     let blanks = Binder::new(&schema).restrict(&workload.0[0].reads.as_ref().unwrap()[0].condition).1;
     let operators: Vec<_> = blanks.iter().map(|blank| (blank.column, blank.operator)).collect();
     assert_eq!(
@@ -204,7 +206,8 @@ fn a_constant_that_cannot_be_read_counts_as_a_parameter() {
         ("day >= localtimestamp - INTERVAL '7' DAY", Operator::Range),
         ("day >= dateadd(day, -7, current_timestamp())", Operator::Range),
     ] {
-        let (schema, workload) = (schema(), Workload::parse(predicate).unwrap());
+        let schema = schema();
+        let workload = Workload::parse(predicate).unwrap();
         let (known, blanks) = Binder::new(&schema).restrict(&workload.0[0].reads.as_ref().unwrap()[0].condition);
         assert_eq!((known, blanks.iter().map(|blank| blank.operator).collect()), (None, vec![operator]), "{predicate}");
     }

@@ -99,17 +99,17 @@ pub(crate) fn append(
     let sizing = Sizing::new(info, options.target_file_size, options.max_rows_per_file)?;
     let output = Output::new(table, resources, &[])?;
     let keys = Some(Ownership::of(info).keys()).filter(|keys| info.is_predictive() && !keys.is_empty());
-    let order = keys
+    let spec = keys
         .map(|keys| ClusteringSpec::of_keys(info, keys, options.target_file_size, options.max_rows_per_file))
         .transpose()?;
-    let order_for = |waiting: &Cells, rows: u64| match &order {
-        Some(order)
+    let spec_for = |waiting: &Cells, rows: u64| match &spec {
+        Some(spec)
             if options.target_file_size.is_none() && Ownership::of(info).is_set_by_maintain(ZORDER_FILE_SIZE) =>
         {
             let row_bytes = output.measure_row(waiting.peek(0).next().transpose()?.as_slice())?;
-            Ok(Some(order.clone().grown_to(info, (rows as f64 * row_bytes) as u64)))
+            Ok(Some(spec.clone().grown_to(info, (rows as f64 * row_bytes) as u64)))
         }
-        order => Ok(order.clone()),
+        spec => Ok(spec.clone()),
     };
 
     resources.progress.begin("Writing", None);
@@ -118,8 +118,8 @@ pub(crate) fn append(
         [rows].into_iter(),
         |rows, sink| conform(info, resources, rows, sink),
         |batches| {
-            if order.is_some() || !info.partition_fields(info.spec).is_empty() {
-                return write_partitioned(info, resources, &output, sizing, order_for, batches);
+            if spec.is_some() || !info.partition_fields(info.spec).is_empty() {
+                return write_partitioned(info, resources, &output, sizing, spec_for, batches);
             }
             let whole = Partition { spec: info.spec, values: Vec::new() };
             let mut writer = output.writer(&whole, sizing).without_checksum();
@@ -178,7 +178,8 @@ fn require_options_hold(table: &DynBackend, options: &WriteOptions) -> Result<()
         let is_set = change.apply(info)? == info.properties
             || changed_properties(table, &change).is_ok_and(|changed| changed == info.properties);
         if !is_set {
-            let (key, value) = (quote(key), quote(value));
+            let key = quote(key);
+            let value = quote(value);
             return Err(Error::invalid(format!(
                 "the table exists without that value of {key}; first run ALTER TABLE {} SET TBLPROPERTIES ({key} = {value})",
                 info.sql_name
@@ -200,11 +201,13 @@ fn conform(
         pandas::require_plain_columns(schema, schema.metadata().get(pandas::DESCRIPTION_KEY))?;
         Conversion::new(schema.fields(), table.schema.fields(), &Origin::Input).map_err(does_not_fit)
     };
-    let (mut schema, mut conversion) = (rows.schema(), plan(&rows.schema())?);
+    let mut schema = rows.schema();
+    let mut conversion = plan(&rows.schema())?;
     for batch in rows {
         let batch = batch?;
         if *batch.schema_ref() != schema {
-            (schema, conversion) = (batch.schema(), plan(batch.schema_ref())?);
+            schema = batch.schema();
+            conversion = plan(batch.schema_ref())?;
         }
         let slice_rows = batch.num_rows().div_ceil(batch_bytes(&batch).div_ceil(resources.memory.batch_bytes()).max(1));
         for start in (0..batch.num_rows()).step_by(slice_rows.max(1)) {

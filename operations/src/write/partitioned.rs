@@ -49,12 +49,12 @@ pub(super) fn write_partitioned(
         scatter.flush()?;
 
         let count = partitions.found.len();
-        let order = spec_for(&cells, (0..count).map(|cell| cells.rows(cell) as u64).sum())?;
-        let shares_threads = order.is_some() && count < resources.pool.threads();
+        let spec = spec_for(&cells, (0..count).map(|cell| cells.rows(cell) as u64).sum())?;
+        let shares_threads = spec.is_some() && count < resources.pool.threads();
         let share = if shares_threads { ResourceBudget::all(resources) } else { ResourceBudget::one_thread(resources) };
         let write_partition = |(cell, partition): (usize, &Partition)| {
-            if let Some(order) = &order {
-                let clusterer = Clusterer { table, resources, output, order, share };
+            if let Some(spec) = &spec {
+                let clusterer = Clusterer { table, resources, output, spec, share };
                 if let Some(written) = clusterer.cluster_waiting(&cells, cell, partition)? {
                     return Ok(written);
                 }

@@ -45,7 +45,7 @@ impl DataFile {
     /// The rows after deletes, if the metadata tells exactly.
     pub fn live_rows(&self) -> Option<u64> {
         let deleted = if self.deletes.positions.is_empty() { 0 } else { self.deletes.position_count? };
-        self.rows?.checked_sub(deleted).filter(|_| self.deletes.equality.is_empty())
+        if self.deletes.equality.is_empty() { self.rows?.checked_sub(deleted) } else { None }
     }
 }
 

@@ -39,7 +39,7 @@ pub struct PartitionField {
 impl PartitionField {
     /// The column whose own values the field holds, if it has no transform.
     pub fn identity_source(&self) -> Option<ColumnId> {
-        self.source.filter(|_| self.transform.is_none())
+        if self.transform.is_none() { self.source } else { None }
     }
 }
 
@@ -98,9 +98,11 @@ impl Facts for FileFacts<'_> {
             );
         }
         let stats = self.file.and_then(|file| Some((file.stats.get(&column)?, file.rows)));
-        match stats.filter(|_| self.table.selection.skips_on(column)) {
-            Some((stats, rows)) => known.narrowed(ValueRange::of_stats(&self.table.schema[column], stats, rows)),
-            None => known.narrowed(ValueRange::anything(&self.table.schema[column])),
+        match stats {
+            Some((stats, rows)) if self.table.selection.skips_on(column) => {
+                known.narrowed(ValueRange::of_stats(&self.table.schema[column], stats, rows))
+            }
+            _ => known.narrowed(ValueRange::anything(&self.table.schema[column])),
         }
     }
 

@@ -23,7 +23,7 @@ pub(super) fn unknown_function(name: &str) -> Error {
 
 pub(super) fn call(name: &str, arguments: &[Typed], now: DateTime<Utc>) -> Result<Typed> {
     let whole = |argument: &Typed| {
-        let value = argument.expr.constant().and_then(Value::as_int).filter(|_| argument.ty.is_integer());
+        let value = if argument.ty.is_integer() { argument.expr.constant().and_then(Value::as_int) } else { None };
         value.and_then(|value| i32::try_from(value).ok())
     };
     let integer = |value: i128| Typed::constant(Value::Int(value), Type::Long);
@@ -56,7 +56,8 @@ pub(super) fn call(name: &str, arguments: &[Typed], now: DateTime<Utc>) -> Resul
         ("abs", [value]) => number(value.clone()).map(|value| value.clone().call(Function::Abs, value.ty)),
         ("mod", [left, right]) => arithmetic(Arithmetic::Remainder, left.clone(), right.clone()),
         ("floor" | "ceil" | "ceiling" | "round", [value, places @ ..])
-            if let Some(places @ -38..=38) = places.first().map_or(Some(0), whole).filter(|_| places.len() <= 1) =>
+            if places.len() <= 1
+                && let Some(places @ -38..=38) = places.first().map_or(Some(0), whole) =>
         {
             round(name, number(value.clone())?, places)
         }
@@ -203,7 +204,9 @@ pub(super) fn like(text: Typed, pattern: &Typed, escape: char, any_case: bool) -
         _ => return Err(Error::unsupported("LIKE with a pattern that is not constant text")),
     };
     let text = if any_case { string(&text)?.call(Function::Lower, Type::String) } else { string(&text)? }.expr;
-    let (mut prefix, mut rest, mut characters) = (String::new(), String::new(), pattern.chars());
+    let mut prefix = String::new();
+    let mut rest = String::new();
+    let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
         let literal = match character {
             _ if character == escape => characters.next().ok_or_else(|| {

@@ -62,7 +62,7 @@ impl Typed {
     /// The precision and scale. An integer constant has just the digits that it is written with.
     fn digits(&self) -> Option<(i32, i32)> {
         let (precision, scale) = self.ty.digits()?;
-        let written = self.expr.constant().and_then(Value::as_int).filter(|_| self.ty.is_integer());
+        let written = if self.ty.is_integer() { self.expr.constant().and_then(Value::as_int) } else { None };
         let length = |value: i128| value.unsigned_abs().checked_ilog10().unwrap_or(0) as i32 + 1;
         Some((written.map_or(i32::from(precision), length), i32::from(scale)))
     }
@@ -90,7 +90,8 @@ pub(super) fn compare(comparison: Comparison, left: Typed, right: Typed) -> Resu
         }
         _ => {
             let (mut both, _) = unify(vec![left, right])?;
-            let (right, left) = (both.remove(1), both.remove(0));
+            let right = both.remove(1);
+            let left = both.remove(0);
             Ok(Expr::Compare(comparison, Box::new(left), Box::new(right)))
         }
     }
@@ -178,16 +179,19 @@ fn common_type(a: &Type, b: &Type) -> Result<Type> {
 }
 
 pub(super) fn arithmetic(operator: Arithmetic, left: Typed, right: Typed) -> Result<Typed> {
-    let (left, right) = (number(left)?, number(right)?);
+    let left = number(left)?;
+    let right = number(right)?;
     let integers = left.ty.is_integer() && right.ty.is_integer();
-    let digits = left.digits().zip(right.digits()).filter(|_| !(integers && operator == Arithmetic::Divide));
+    let divides_integers = integers && operator == Arithmetic::Divide;
+    let digits = if divides_integers { None } else { left.digits().zip(right.digits()) };
     let Some(((left_precision, left_scale), (right_precision, right_scale))) = digits else {
         let stays_float = left.ty == Type::Float && right.ty == Type::Float && operator != Arithmetic::Divide;
         let operands = vec![left.cast(&Type::Double)?.expr, right.cast(&Type::Double)?.expr];
         let result = Typed { expr: Expr::call(Function::Float(operator), operands), ty: Type::Double };
         return if stays_float { result.try_cast(&Type::Float) } else { Ok(result) };
     };
-    let (left_whole, right_whole) = (left_precision - left_scale, right_precision - right_scale);
+    let left_whole = left_precision - left_scale;
+    let right_whole = right_precision - right_scale;
     let (whole, scale) = match operator {
         Arithmetic::Add | Arithmetic::Subtract => (left_whole.max(right_whole) + 1, left_scale.max(right_scale)),
         Arithmetic::Remainder => (left_whole.min(right_whole), left_scale.max(right_scale)),

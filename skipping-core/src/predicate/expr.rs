@@ -130,7 +130,8 @@ impl Expr {
 
     /// An OR if one true term is `decisive`, and an AND if one false term is.
     fn junction(mut pending: Vec<Self>, decisive: bool) -> Self {
-        let (mut others, mut has_null) = (Vec::new(), false);
+        let mut others = Vec::new();
+        let mut has_null = false;
         let mut tests: HashMap<Box<Self>, (usize, Vec<ValueSet>)> = HashMap::new();
         pending.reverse();
         while let Some(term) = pending.pop() {

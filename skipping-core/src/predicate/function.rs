@@ -182,7 +182,9 @@ fn float_arithmetic(operator: Arithmetic, a: f64, b: f64) -> Option<f64> {
 
 fn exact_arithmetic(operator: Arithmetic, [a_scale, b_scale, scale]: [i32; 3], a: i128, b: i128) -> Option<i128> {
     let shift = |digits: i256, places: i32| number::shift(digits, places, Rounding::Nearest);
-    let (a, b, common) = (i256::from_i128(a), i256::from_i128(b), a_scale.max(b_scale));
+    let a = i256::from_i128(a);
+    let b = i256::from_i128(b);
+    let common = a_scale.max(b_scale);
     let aligned = || shift(a, common - a_scale).zip(shift(b, common - b_scale));
     let (digits, digits_scale) = match operator {
         Arithmetic::Add => (aligned().and_then(|(a, b)| a.checked_add(b))?, common),

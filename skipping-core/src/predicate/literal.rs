@@ -55,16 +55,15 @@ impl Interval {
         let text = format!("{amount} {}", interval.leading_field.as_ref().map(ToString::to_string).unwrap_or_default());
         let words: Vec<&str> = text.split_whitespace().collect();
         let add = |sum: Self, pair: &[&str]| {
-            let (count, (months, nanos)) = (pair[0].parse::<i32>().ok()?, Unit::parse(pair.get(1)?)?.length());
+            let count = pair[0].parse::<i32>().ok()?;
+            let (months, nanos) = Unit::parse(pair.get(1)?)?.length();
             Some(Self {
                 months: sum.months.checked_add(count.checked_mul(months)?)?,
                 nanos: sum.nanos + i128::from(count) * nanos,
             })
         };
-        let sum = words
-            .chunks(2)
-            .try_fold(Self::default(), add)
-            .filter(|_| !words.is_empty() && interval.last_field.is_none());
+        let is_readable = !words.is_empty() && interval.last_field.is_none();
+        let sum = if is_readable { words.chunks(2).try_fold(Self::default(), add) } else { None };
         sum.ok_or_else(|| Error::invalid("an interval is a whole number and a unit, such as INTERVAL 1 DAY"))
     }
 
@@ -81,7 +80,8 @@ pub(super) fn type_named(name: &DataType) -> Option<Type> {
                 ExactNumberInfo::Precision(precision) => (precision, 0),
                 ExactNumberInfo::PrecisionAndScale(precision, scale) => (precision, scale),
             };
-            let (precision, scale) = (u8::try_from(precision).ok()?, u8::try_from(scale).ok()?);
+            let precision = u8::try_from(precision).ok()?;
+            let scale = u8::try_from(scale).ok()?;
             ((1..=MAX_DIGITS).contains(&precision) && scale <= precision)
                 .then_some(Type::Decimal { precision, scale })?
         }

@@ -72,16 +72,19 @@ impl ValueRange {
             (Some(a), Some(b)) => Some(if a.compare(&b) == side { a.clone() } else { b }),
             (a, b) => b.or_else(|| a.clone()),
         };
-        let (low, high) =
-            (tighter(&self.low, other.low, Ordering::Greater), tighter(&self.high, other.high, Ordering::Less));
+        let low = tighter(&self.low, other.low, Ordering::Greater);
+        let high = tighter(&self.high, other.high, Ordering::Less);
         let crossed = matches!((&low, &high), (Some(low), Some(high)) if low.compare(high).is_gt());
-        let (values, nulls, nans) = (self.values && other.values, self.nulls && other.nulls, self.nans && other.nans);
+        let values = self.values && other.values;
+        let nulls = self.nulls && other.nulls;
+        let nans = self.nans && other.nans;
         if crossed || !(values || nulls || nans) { self } else { Self { low, high, values, nulls, nans } }
     }
 
     /// What either range allows.
     pub fn widened(self, other: Self) -> Self {
-        let (nulls, nans) = (self.nulls || other.nulls, self.nans || other.nans);
+        let nulls = self.nulls || other.nulls;
+        let nans = self.nans || other.nans;
         let values = match (self.values, other.values) {
             (true, true) => Self::between(
                 self.low.zip(other.low).map(|(a, b)| std::cmp::min_by(a, b, Value::compare)),
@@ -95,7 +98,8 @@ impl ValueRange {
 
     /// The one value of every row that is not null. Bounds of zero may hide either sign.
     fn single(&self) -> Option<&Value> {
-        let only = self.low.as_ref().filter(|_| self.values && !self.nans && self.low == self.high);
+        let has_one_value = self.values && !self.nans && self.low == self.high;
+        let only = if has_one_value { self.low.as_ref() } else { None };
         only.filter(|value| !matches!(value, Value::Float(number) if *number == 0.0))
     }
 
@@ -169,7 +173,8 @@ impl ValueRange {
     /// by zero gives no answer.
     fn of_arithmetic(function: &Function, left: &Self, right: &Self) -> Option<Self> {
         let (Function::Float(operator) | Function::Exact(operator, _)) = function else { return None };
-        let (lefts, rights) = (left.ends()?, right.ends()?);
+        let lefts = left.ends()?;
+        let rights = right.ends()?;
         let spans_zero = right.could_equal(&Self::exactly(Some(zero_like(rights[0]))));
         if *operator == Arithmetic::Remainder || (*operator == Arithmetic::Divide && spans_zero) {
             return None;

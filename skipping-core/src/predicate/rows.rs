@@ -55,7 +55,8 @@ impl Batch<'_> {
                 places.map(|place| Some(set.contains(operand.at(place)?))).collect()
             }
             Expr::Compare(comparison, left, right) => {
-                let (left, right) = (self.evaluate(left, rows)?, self.evaluate(right, rows)?);
+                let left = self.evaluate(left, rows)?;
+                let right = self.evaluate(right, rows)?;
                 places.map(|place| Some(comparison.holds(left.at(place)?.compare(right.at(place)?)))).collect()
             }
             Expr::IsNull(operand) if let Expr::Column(column) = **operand => {
@@ -100,7 +101,8 @@ impl Batch<'_> {
             Expr::Column(column) => values_of(&self.column(*column, rows)?).collect(),
             Expr::Literal(value) => vec![value.clone()],
             Expr::Call(function, arguments) => {
-                let (arguments, mut present) = (all(arguments)?, Vec::new());
+                let arguments = all(arguments)?;
+                let mut present = Vec::new();
                 let call = |place| {
                     present.clear();
                     present.extend(arguments.iter().map_while(|argument| argument.at(place)));
@@ -116,7 +118,8 @@ impl Batch<'_> {
                 let otherwise = self.evaluate(otherwise, rows)?;
                 let mut results: Vec<_> = places.map(|place| otherwise.at(place).cloned()).collect();
                 for (when, then) in branches.iter().rev() {
-                    let (taken, then) = (self.test(when, rows)?, self.evaluate(then, rows)?);
+                    let taken = self.test(when, rows)?;
+                    let then = self.evaluate(then, rows)?;
                     for place in (0..rows.len()).filter(|&place| taken[place] == Some(true)) {
                         results[place] = then.at(place).cloned();
                     }

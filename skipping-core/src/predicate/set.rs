@@ -68,7 +68,8 @@ impl ValueSet {
     }
 
     pub(super) fn union(sets: impl IntoIterator<Item = Self>) -> Self {
-        let (mut depth, mut steps) = (0, Vec::new());
+        let mut depth = 0;
+        let mut steps = Vec::new();
         for set in sets {
             depth += i64::from(set.starts_inside);
             let signs = if set.starts_inside { [-1, 1] } else { [1, -1] };

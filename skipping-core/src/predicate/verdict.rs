@@ -68,19 +68,22 @@ fn truth(expr: &Expr, facts: &dyn Facts) -> Truth {
     match expr {
         Expr::In(operand, set) => {
             let range = range_of(operand, facts);
-            let (low, high) = (range.low.as_ref(), range.high.as_ref());
+            let low = range.low.as_ref();
+            let high = range.high.as_ref();
             let (mut inside, mut outside) = if range.values { set.overlap(low, high) } else { (false, false) };
             if let Expr::Column(column) = **operand
                 && inside
                 && !set.any_member(low, high, |value| facts.may_hold(column, value))
             {
-                (inside, outside) = (false, true);
+                inside = false;
+                outside = true;
             }
             let nan = range.nans.then(|| set.contains(&Value::NAN));
             Truth { yes: inside || nan == Some(true), no: outside || nan == Some(false), null: range.nulls }
         }
         Expr::Compare(comparison, left, right) => {
-            let (left, right) = (range_of(left, facts), range_of(right, facts));
+            let left = range_of(left, facts);
+            let right = range_of(right, facts);
             let cases = [
                 (left.could_be_below(&right), comparison.less),
                 (left.could_equal(&right), comparison.equal),

@@ -89,7 +89,7 @@ impl Selection {
             .map(|list| listed_leaves(schema, list).into_iter().collect());
         let count = lookup(properties, &format.indexed_columns_key()).and_then(|text| text.parse::<i64>().ok());
         let count = count.filter(|&count| count >= -1);
-        let defaults = rules.defaults.filter(|_| list.is_none() && count.is_none());
+        let defaults = if list.is_none() && count.is_none() { rules.defaults } else { None };
         let leading = count.map_or(Some(DEFAULT_INDEXED_COLUMNS), |count| usize::try_from(count).ok());
         let bounds = Some(Detail::Bounds { prefix: Some(format.prefix_length(properties)) });
         let has_own_prefix = lookup(properties, &format.prefix_length_key()).is_some();

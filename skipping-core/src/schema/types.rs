@@ -74,7 +74,8 @@ impl Field {
     /// A nullable field that data files know by the same name.
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
         let name = name.into();
-        let (physical_name, aliases) = (name.clone(), vec![name.clone()]);
+        let physical_name = name.clone();
+        let aliases = vec![name.clone()];
         Self { name, ty, nullable: true, physical_name, id: None, aliases, initial_default: None, write_default: None }
     }
 

@@ -140,7 +140,8 @@ pub fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
 
 /// Spark's escapes. `\%` and `\_` keep their backslash, for LIKE.
 fn unescape(quoted: &str, quote: char) -> String {
-    let (mut text, mut rest) = (String::new(), quoted.chars());
+    let mut text = String::new();
+    let mut rest = quoted.chars();
     while let Some(character) = rest.next() {
         if character == quote {
             text.extend(rest.next());
@@ -172,7 +173,10 @@ fn code_point(text: &str) -> Option<(char, &str)> {
         Some((u32::from_str_radix(digits, 16).ok()?, rest))
     }
     let octal = || {
-        let (digits, rest) = text.split_at_checked(3).filter(|_| text.starts_with(['0', '1']))?;
+        if !text.starts_with(['0', '1']) {
+            return None;
+        }
+        let (digits, rest) = text.split_at_checked(3)?;
         Some((u32::from_str_radix(digits, 8).ok()?, rest))
     };
     let (code, rest) = hex(text, "u", 4).or_else(|| hex(text, "U", 8)).or_else(octal)?;
@@ -223,7 +227,8 @@ pub fn on_large_stack<T: Send>(parse: impl FnOnce() -> Result<T> + Send) -> Resu
 
 /// The operands of a run of one operator, from left to right.
 pub fn chain<'a>(ast: &'a ast::Expr, operator: &ast::BinaryOperator) -> Vec<&'a ast::Expr> {
-    let (mut operands, mut pending) = (Vec::new(), vec![ast]);
+    let mut operands = Vec::new();
+    let mut pending = vec![ast];
     while let Some(next) = pending.pop() {
         match unbracketed(next) {
             ast::Expr::BinaryOp { left, op, right } if op == operator => pending.extend([&**right, &**left]),
@@ -243,7 +248,8 @@ pub fn unbracketed(mut ast: &ast::Expr) -> &ast::Expr {
 
 /// Fails if the tokens would make a tree too deep to parse or to drop.
 pub fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
-    let (mut operators, mut depth) = (0, 0usize);
+    let mut operators = 0;
+    let mut depth = 0usize;
     for pair in tokens.windows(2) {
         match (&pair[0].token, &pair[1].token) {
             (_, Token::LParen) => depth += 1,
@@ -346,7 +352,8 @@ pub fn split_names(list: &str) -> Vec<String> {
 }
 
 fn split_outside(text: &str, separator: char) -> Vec<&str> {
-    let (mut quoted, mut depth) = (false, 0);
+    let mut quoted = false;
+    let mut depth = 0;
     let is_separator = |character: char| {
         match character {
             '`' => quoted = !quoted,

@@ -156,9 +156,11 @@ fn summarise(array: &dyn Array) -> Summary {
 /// Strings are compared by a number first: their first seven bytes, and their length up to eight. Only long
 /// ones that tie for a bound on that need a call to compare the rest.
 fn string_bounds(array: &StringArray) -> Option<(&str, &str)> {
-    let (offsets, data) = (array.value_offsets(), array.value_data());
+    let offsets = array.value_offsets();
+    let data = array.value_data();
     let head = |ends: &[i32]| {
-        let (rest, length) = (&data[ends[0] as usize..], (ends[1] - ends[0]) as u64);
+        let rest = &data[ends[0] as usize..];
+        let length = (ends[1] - ends[0]) as u64;
         let padded = || std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0));
         let first = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
         first & !(u64::MAX >> (8 * length.min(7))) | length.min(8)

@@ -70,7 +70,8 @@ pub(crate) fn shift(digits: i256, places: i32, rounding: Rounding) -> Option<i25
 }
 
 pub(crate) fn divide(dividend: i256, divisor: i256, rounding: Rounding) -> Option<i256> {
-    let (quotient, remainder) = (dividend.checked_div(divisor)?, dividend.checked_rem(divisor)?.wrapping_abs());
+    let quotient = dividend.checked_div(divisor)?;
+    let remainder = dividend.checked_rem(divisor)?.wrapping_abs();
     let negative = dividend.is_negative() != divisor.is_negative();
     let away_from_zero = remainder != i256::ZERO
         && match rounding {

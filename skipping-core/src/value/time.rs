@@ -22,7 +22,10 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<(i128, i128)> {
     let mut parts = date.split('-');
     let year = sign * number(parts.next()?, 4..=6)? as i32;
     let mut next_part = || parts.next().map_or(Some(1), |part| number(part, 1..=2));
-    let date = NaiveDate::from_ymd_opt(year, next_part()?, next_part()?).filter(|_| parts.next().is_none())?;
+    let date = NaiveDate::from_ymd_opt(year, next_part()?, next_part()?)?;
+    if parts.next().is_some() {
+        return None;
+    }
     let midnight = from_calendar(date.and_time(NaiveTime::MIN));
 
     let rest = rest.trim_start();
@@ -36,7 +39,10 @@ pub(crate) fn parse_clock(text: &str) -> Option<i128> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
     let mut parts = whole.split(':');
     let mut next_part = || parts.next().map_or(Some(0), |part| number(part, 1..=2));
-    let clock = NaiveTime::from_hms_opt(next_part()?, next_part()?, next_part()?).filter(|_| parts.next().is_none())?;
+    let clock = NaiveTime::from_hms_opt(next_part()?, next_part()?, next_part()?)?;
+    if parts.next().is_some() {
+        return None;
+    }
     let nanos = number(&format!("{fraction:0<9.9}"), 9..=9)?;
     Some(i128::from(clock.num_seconds_from_midnight()) * SECOND + i128::from(nanos))
 }
@@ -49,7 +55,7 @@ fn parse_offset(zone: &str) -> Option<i128> {
         Some(("-", size)) => (-1, size),
         _ => return None,
     };
-    let compact = size.split_at_checked(2).filter(|_| size.len() == 4 && !size.contains(':'));
+    let compact = if size.len() == 4 && !size.contains(':') { size.split_at_checked(2) } else { None };
     Some(
         sign * compact
             .map_or_else(|| parse_clock(size), |(hours, minutes)| parse_clock(&format!("{hours}:{minutes}")))?,
@@ -62,7 +68,8 @@ fn number(text: &str, length: std::ops::RangeInclusive<usize>) -> Option<u32> {
 
 /// Moves by calendar months; a day past the end of the month becomes its last day.
 pub(crate) fn add_months(nanos: i128, months: i32) -> Option<i128> {
-    let (time, step) = (to_calendar(nanos)?, Months::new(months.unsigned_abs()));
+    let time = to_calendar(nanos)?;
+    let step = Months::new(months.unsigned_abs());
     Some(from_calendar(if months < 0 { time.checked_sub_months(step)? } else { time.checked_add_months(step)? }))
 }
 

@@ -100,7 +100,10 @@ impl Origin<'_> {
     /// enclosing structs and then the column.
     pub(crate) fn locate<'a>(&self, columns: &'a Fields, path: &[&Field]) -> Option<(usize, &'a ArrowField)> {
         let (field, rest) = path.split_first()?;
-        let place = self.find(columns, field, 0).filter(|_| self.constant(field, path.len() == 1).is_none())?;
+        if self.constant(field, path.len() == 1).is_some() {
+            return None;
+        }
+        let place = self.find(columns, field, 0)?;
         let before: usize = columns[..place].iter().map(|column| leaf_count(column.data_type())).sum();
         match (columns[place].data_type(), rest) {
             (DataType::Struct(members), [_, ..]) => {

@@ -92,7 +92,8 @@ impl InputFile {
     fn reader(&self, budget: &DecodeBudget) -> Result<Batches> {
         let unknown_kind =
             || Error::new(ErrorKind::InvalidData, format!("it is neither Parquet nor Arrow; {ACCEPTED}"));
-        let (mut file, mut magic) = (None, Vec::new());
+        let mut file = None;
+        let mut magic = Vec::new();
         if self.path == Path::new("-") {
             std::io::stdin().take(4).read_to_end(&mut magic)?;
         } else {

@@ -177,7 +177,9 @@ impl Marker<'_> {
         if matches!(node.get_basic_info().logical_type_ref(), Some(LogicalType::Variant { .. })) {
             self.variant_starts.push(self.next_leaf);
         }
-        node.get_fields().iter().for_each(|member| self.find_variants(member));
+        for member in node.get_fields().iter() {
+            self.find_variants(member);
+        }
     }
 
     fn marked(&mut self, field: &FieldRef) -> FieldRef {

@@ -46,12 +46,14 @@ pub async fn read_position_deletes(
     location: String,
     bytes: u64,
 ) -> Result<HashMap<String, RoaringTreemap>> {
-    let (storage, io) = (storage.clone(), IoBridge::current());
+    let storage = storage.clone();
+    let io = IoBridge::current();
     let read = move || {
         let fields = [Field::new("file_path", Type::String).required(), Field::new("pos", Type::Long).required()];
         let mut deleted: HashMap<String, RoaringTreemap> = HashMap::new();
         read_delete_file(&storage, &io, &location, bytes, &fields, &mut |batch| {
-            let (paths, positions) = (batch.column(0).as_string::<i32>(), batch.column(1).as_primitive::<Int64Type>());
+            let paths = batch.column(0).as_string::<i32>();
+            let positions = batch.column(1).as_primitive::<Int64Type>();
             let rows: Vec<usize> = (0..batch.num_rows()).collect();
             for run in rows.chunk_by(|&a, &b| paths.value(a) == paths.value(b)) {
                 deleted

@@ -101,7 +101,8 @@ impl Fetched {
         };
         let (offset, bytes) = &mut *lock(held);
         if start < *offset || end > *offset + bytes.len() as u64 {
-            (*offset, *bytes) = (start, one(start..end.max(range.end.min(start + window)))?);
+            *bytes = one(start..end.max(range.end.min(start + window)))?;
+            *offset = start;
         }
         Ok(bytes.slice((start - *offset) as usize..))
     }

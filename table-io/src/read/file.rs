@@ -107,7 +107,8 @@ impl ParquetFile {
         if rows.count() == 0 {
             return Ok(());
         }
-        let (group, whole) = (self.metadata().row_group(rows.group), self.positions(rows.group));
+        let group = self.metadata().row_group(rows.group);
+        let whole = self.positions(rows.group);
         let leaves = origin.leaves(self.footer.schema().fields(), fields);
         let inside =
             rows.ranges.iter().map(|range| (range.start - whole.start) as usize..(range.end - whole.start) as usize);
@@ -128,7 +129,8 @@ impl ParquetFile {
             Ok(builder.build()?)
         };
 
-        let (mut conversion, mut rows_read) = (None, 0);
+        let mut conversion = None;
+        let mut rows_read = 0;
         for batch in decode_in_groups(group, &leaves, budget, open)? {
             let batch = batch?;
             let conversion = match &mut conversion {

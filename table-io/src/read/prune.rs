@@ -109,7 +109,8 @@ impl<'a> Pruner<'a> {
     }
 
     fn group_range(&self, group: usize, column: ColumnId) -> Option<ValueRange> {
-        let (converter, group) = (self.converter(column)?, self.file.metadata().row_group(group));
+        let converter = self.converter(column)?;
+        let group = self.file.metadata().row_group(group);
         let is_deprecated = group.column(converter.parquet_column_index()?).statistics()?.is_min_max_deprecated();
         let bounds = [converter.row_group_mins([group]), converter.row_group_maxes([group])];
         let nulls = converter.row_group_null_counts([group]).ok()?;
@@ -118,9 +119,11 @@ impl<'a> Pruner<'a> {
 
     /// Each page's first row in the row group, and its range.
     fn page_ranges(&self, group: usize, column: ColumnId) -> Option<Vec<(u64, ValueRange)>> {
-        let (converter, metadata) = (self.converter(column)?, self.file.metadata());
-        let (index, offsets, leaf) =
-            (metadata.column_index()?, metadata.offset_index()?, converter.parquet_column_index()?);
+        let converter = self.converter(column)?;
+        let metadata = self.file.metadata();
+        let index = metadata.column_index()?;
+        let offsets = metadata.offset_index()?;
+        let leaf = converter.parquet_column_index()?;
         let pages = offsets.get(group)?.get(leaf)?.page_locations();
         index
             .get(group)?
@@ -147,7 +150,7 @@ impl<'a> Pruner<'a> {
     ) -> Vec<ValueRange> {
         let column = &self.schema[id];
         let [mins, maxes] = bounds.map(|bounds| {
-            let trusted = bounds.ok().filter(|_| self.trusts_bounds(id, is_deprecated));
+            let trusted = if self.trusts_bounds(id, is_deprecated) { bounds.ok() } else { None };
             let converted = trusted.and_then(|bounds| self.origin.convert_leaf(&bounds, &column.field.ty).ok());
             converted.map_or_else(|| vec![None; rows.len()], |bounds| values_of(&bounds).collect::<Vec<_>>())
         });
@@ -189,7 +192,8 @@ impl<'a> Pruner<'a> {
 
     /// Hashes a value as the file stores it; `None` where the file's type is not simply the table's.
     fn probe(&self, bloom: &Sbbf, column: ColumnId, value: &Value) -> Option<bool> {
-        let (&(leaf, field), ty) = (self.leaves.get(&column)?, &self.schema[column].field.ty);
+        let &(leaf, field) = self.leaves.get(&column)?;
+        let ty = &self.schema[column].field.ty;
         let descriptor = self.file.footer.parquet_schema().column(leaf);
         let is_widened = field.data_type().is_signed_integer() && ty.is_integer();
         (is_widened || *field.data_type() == ty.to_arrow()).then_some(())?;

@@ -56,7 +56,8 @@ impl<'a> FilePart<'a> {
     /// The parts of these files, in the order of their rows.
     pub fn of(files: impl IntoIterator<Item = &'a DataFile>) -> impl Iterator<Item = Self> {
         files.into_iter().flat_map(|file| {
-            let (opened, count) = (Arc::<Opened>::default(), file.bytes.div_ceil(PART_BYTES).clamp(1, 4096) as usize);
+            let opened = Arc::<Opened>::default();
+            let count = file.bytes.div_ceil(PART_BYTES).clamp(1, 4096) as usize;
             (0..count).map(move |index| Self { file, opened: opened.clone(), index, count })
         })
     }
@@ -136,9 +137,11 @@ impl<'a> Reader<'a> {
             file.read(&rows, request.fields, &origin, &budget, &mut |batch| {
                 let batch =
                     if request.with_lineage { with_lineage(batch, part.file.lineage, &mut positions)? } else { batch };
-                match request.filter.filter(|_| verdict == Verdict::Some) {
-                    Some(filter) => sink(filter_record_batch(&batch, &filter.matches(&batch)?)?),
-                    None => sink(batch),
+                match request.filter {
+                    Some(filter) if verdict == Verdict::Some => {
+                        sink(filter_record_batch(&batch, &filter.matches(&batch)?)?)
+                    }
+                    _ => sink(batch),
                 }
             })?;
         }
@@ -146,7 +149,8 @@ impl<'a> Reader<'a> {
     }
 
     fn open<'p>(&'p self, part: &'p FilePart) -> Result<(&'p ParquetFile, Origin<'p>)> {
-        let (table, file) = (self.backend.info(), part.file);
+        let table = self.backend.info();
+        let file = part.file;
         if let Some(format) = &file.foreign_format {
             return Err(Error::unsupported(format!(
                 "it is an {format} file, and only Parquet can be read; rewrite it as Parquet with another engine"
@@ -172,7 +176,8 @@ impl<'a> Reader<'a> {
     }
 
     fn keep(&self, part: &FilePart, file: &ParquetFile, origin: &Origin, filter: Option<&Filter>) -> Vec<KeptRows> {
-        let (table, groups) = (self.backend.info(), file.metadata().num_row_groups());
+        let table = self.backend.info();
+        let groups = file.metadata().num_row_groups();
         let facts = FileFacts::of_file(table, part.file);
         let filter = filter.filter(|filter| filter.judge(&facts) != Verdict::All);
         let pruner = filter.map(|filter| Pruner::new(file, origin, &table.schema, filter, &facts));
@@ -208,7 +213,8 @@ impl<'a> Reader<'a> {
 fn without(rows: &RowChoice, deleted: &RoaringTreemap) -> Vec<std::ops::Range<u64>> {
     let mut live = Vec::new();
     for range in &rows.ranges {
-        let (mut start, mut positions) = (range.start, deleted.iter());
+        let mut start = range.start;
+        let mut positions = deleted.iter();
         positions.advance_to(start);
         for position in
             positions.skip_while(|&position| position < range.start).take_while(|&position| position < range.end)

@@ -23,7 +23,9 @@ pub fn read_parquet(
     files: Vec<(String, u64)>,
     fields: Vec<Field>,
 ) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
-    let (storage, io, (send, receive)) = (storage.metadata_only(), io.clone(), sync_channel(2));
+    let storage = storage.metadata_only();
+    let io = io.clone();
+    let (send, receive) = sync_channel(2);
     let read = move |location: &str, bytes: u64| {
         let file = ParquetFile::open(&storage, &io, location, bytes)?;
         let origin = Origin::Stored {

@@ -94,7 +94,8 @@ impl Cells {
 
     /// Empties a cell. Its rows are unpacked a batch at a time.
     pub fn drain(&self, cell: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-        let (chunks, mut held) = (self.chunks(cell), lock(&self.held));
+        let chunks = self.chunks(cell);
+        let mut held = lock(&self.held);
         let in_memory = chunks.iter().filter(|chunk| matches!(chunk.kept, Kept::InMemory(_)));
         held.bytes -= in_memory.map(|chunk| chunk.length).sum::<usize>();
         held.cells.remove(&cell);
@@ -204,9 +205,13 @@ impl Cells {
 fn by_cell(cells: &[Vec<u32>]) -> (Vec<Place>, impl Iterator<Item = Range<usize>>) {
     // `ends` has where each cell's rows start, and after the sort where they end.
     let mut ends = vec![0; cells.iter().flatten().max().map_or(0, |&last| last as usize + 1)];
-    cells.iter().flatten().for_each(|&cell| ends[cell as usize] += 1);
+    for &cell in cells.iter().flatten() {
+        ends[cell as usize] += 1;
+    }
     let mut total = 0;
-    ends.iter_mut().for_each(|count| total += std::mem::replace(count, total));
+    for count in ends.iter_mut() {
+        total += std::mem::replace(count, total);
+    }
     let mut places = vec![(0, 0); total];
     for (batch, cells) in (0..).zip(cells) {
         for (row, &cell) in (0..).zip(cells) {

@@ -56,12 +56,17 @@ fn bytes<T: ByteArrayType<Offset = i32>>(arrays: &[&dyn Array], places: &[Place]
         .map(|array| array.as_bytes::<T>())
         .map(|array| (array.value_offsets(), array.value_data()))
         .collect();
-    let (mut starts, mut offsets, mut total, mut longest) = (vec![0; places.len()], vec![0; places.len() + 1], 0, 0);
+    let mut starts = vec![0; places.len()];
+    let mut offsets = vec![0; places.len() + 1];
+    let mut total = 0;
+    let mut longest = 0;
     for ((&(batch, row), start), end) in places.iter().zip(&mut starts).zip(&mut offsets[1..]) {
         let ends = &sources[batch as usize].0[row as usize..row as usize + 2];
         let length = (ends[1] - ends[0]) as usize;
-        (total, longest) = (total + length, length.max(longest));
-        (*start, *end) = (ends[0], total as i32);
+        total += length;
+        longest = length.max(longest);
+        *start = ends[0];
+        *end = total as i32;
     }
     i32::try_from(total).map_err(|_| ArrowError::OffsetOverflowError(total))?;
 
@@ -81,7 +86,8 @@ fn joined<'a, const BLOCK: usize>(sources: impl Iterator<Item = &'a [u8]>, offse
     let total = offsets[offsets.len() - 1] as usize;
     let mut data = vec![0; total + BLOCK];
     for (source, ends) in sources.zip(offsets.windows(2)) {
-        let (target, length) = (&mut data[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+        let target = &mut data[ends[0] as usize..];
+        let length = (ends[1] - ends[0]) as usize;
         match (source.first_chunk::<BLOCK>(), target.first_chunk_mut::<BLOCK>()) {
             (Some(block), Some(room)) if length <= BLOCK => *room = *block,
             _ => target[..length].copy_from_slice(&source[..length]),

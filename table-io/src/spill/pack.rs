@@ -52,7 +52,8 @@ impl Flat {
 
 /// A chunk for each range of `places`, with its rows in that order. The batches have one schema.
 pub(crate) fn pack(batches: &[RecordBatch], places: &[Place], ranges: &[Range<usize>]) -> Result<Vec<Vec<u8>>> {
-    let (mut chunks, mut others) = (vec![Vec::new(); ranges.len()], Vec::new());
+    let mut chunks = vec![Vec::new(); ranges.len()];
+    let mut others = Vec::new();
     for (column, field) in batches.iter().take(1).flat_map(|batch| batch.schema_ref().fields()).enumerate() {
         let Some(flat) = Flat::of(field.data_type()) else {
             others.push(column);
@@ -60,7 +61,9 @@ pub(crate) fn pack(batches: &[RecordBatch], places: &[Place], ranges: &[Range<us
         };
         let values = gather_column(batches, column, places)?;
         let values = if matches!(flat, Flat::Booleans) { cast(&values, &DataType::Int8)? } else { values }.to_data();
-        chunks.iter_mut().zip(ranges).for_each(|(chunk, rows)| put_flat(chunk, flat, &values, rows.clone()));
+        for (chunk, rows) in chunks.iter_mut().zip(ranges) {
+            put_flat(chunk, flat, &values, rows.clone());
+        }
     }
     if !others.is_empty() {
         let others = batches.iter().map(|batch| batch.project(&others)).collect::<Result<Vec<_>>>()?;
@@ -129,7 +132,8 @@ fn take_flat(chunks: &mut [Packed], flat: Flat, data_type: &DataType) -> Result<
         Flat::FourBytes => vec![take_all(chunks, Vec::new(), |value| value as i32)?.into()],
         Flat::EightBytes => vec![take_all(chunks, Vec::new(), |value| value)?.into()],
         Flat::Strings => {
-            let (mut end, mut row) = (0i32, 0);
+            let mut end = 0i32;
+            let mut row = 0;
             let ends = take_all(chunks, vec![0], |length| {
                 end = end.wrapping_add(length as i32);
                 end
@@ -176,8 +180,10 @@ fn take_all<T>(chunks: &mut [Packed], mut values: Vec<T>, mut convert: impl FnMu
     }
     values.reserve_exact(chunks.iter().map(|chunk| chunk.rows).sum());
     for Packed { bytes, rows } in chunks {
-        let ([least], width) = (take_numbers(bytes)?, usize::from(take(bytes, 1)?[0]));
-        let (packed, restore) = (take(bytes, *rows * width)?, |excess: i64| convert(excess.wrapping_add(least as i64)));
+        let [least] = take_numbers(bytes)?;
+        let width = usize::from(take(bytes, 1)?[0]);
+        let packed = take(bytes, *rows * width)?;
+        let restore = |excess: i64| convert(excess.wrapping_add(least as i64));
         match width {
             1 => values.extend(numbers::<1>(packed).map(restore)),
             2 => values.extend(numbers::<2>(packed).map(restore)),

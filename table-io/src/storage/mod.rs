@@ -188,7 +188,8 @@ impl Storage {
         if !self.is_local() {
             return Ok(());
         }
-        let (file, root) = (PathBuf::from(Self::normalised(location)), PathBuf::from(&self.root));
+        let file = PathBuf::from(Self::normalised(location));
+        let root = PathBuf::from(&self.root);
         let flush = move || {
             let own = file.ancestors().take_while(|path| path.starts_with(&root)).count();
             file.ancestors().take(own.max(1) + 1).try_for_each(|path| match std::fs::File::open(path)?.sync_all() {

@@ -240,7 +240,9 @@ impl TopColumn<'_> {
                 }
                 _ => None,
             };
-            if let Some(unbounded) = unbounded.filter(|_| self.has_nan) {
+            if self.has_nan
+                && let Some(unbounded) = unbounded
+            {
                 closed.metadata = closed.metadata.clone().into_builder().set_statistics(unbounded).build()?;
                 closed.column_index = None;
             }

@@ -53,7 +53,9 @@ impl<'a> Layout<'a> {
         let stored_schema =
             Arc::new(ArrowSchema::new(fields.iter().map(|field| field.to_stored_arrow()).collect::<Vec<_>>()));
         let mut annotations = HashMap::new();
-        fields.iter().for_each(|field| add_annotations(field, &mut annotations));
+        for field in fields.iter() {
+            add_annotations(field, &mut annotations);
+        }
         let root = ArrowSchemaConverter::new().schema_root("table").convert(&stored_schema)?.root_schema_ptr();
         let listed = listed_leaves(&table.schema, lookup(&table.properties, BLOOM_FILTER_COLUMNS).unwrap_or(""));
         let schema = FileSchema {

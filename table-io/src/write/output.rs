@@ -231,7 +231,8 @@ impl<'a> Output<'a> {
                 .scan(0, |length, piece| {
                     let room = MAX_FOLDER_CHARACTERS.checked_sub(*length)?;
                     *length += piece.len();
-                    piece.get(..room).filter(|_| !piece.starts_with('%')).or(Some(piece))
+                    // An escape such as %2F is never cut.
+                    if piece.starts_with('%') { Some(piece) } else { piece.get(..room).or(Some(piece)) }
                 })
                 .collect::<String>()
         };

@@ -63,7 +63,9 @@ impl Upload<'_> {
     /// Gives the file's size. It is stored only once [`Uploads::settle`] says so.
     pub fn finish(mut self) -> Result<u64> {
         let Uploads { storage, resources, ending } = self.uploads;
-        let (storage, location, writer) = (Storage::clone(storage), self.location.clone(), self.writer.take());
+        let storage = Storage::clone(storage);
+        let location = self.location.clone();
+        let writer = self.writer.take();
         let store = async move {
             if let Some(mut writer) = writer {
                 writer.shutdown().await.map_err(|error| unwritable(&location, error.into()))?;

@@ -78,7 +78,9 @@ impl Checksum {
 impl FromIterator<Self> for Checksum {
     fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
         let mut total = Self::default();
-        parts.into_iter().for_each(|part| total.add(&part));
+        for part in parts {
+            total.add(&part);
+        }
         total
     }
 }

@@ -69,7 +69,7 @@ pub(crate) fn has_renamed_columns(current: &Schema, all: &[&Json]) -> bool {
             add_names(&field["type"], Some(id), names);
         }
         for (inner, id) in [("element", "element-id"), ("key", "key-id"), ("value", "value-id")] {
-            for inner in ty.get(inner) {
+            if let Some(inner) = ty.get(inner) {
                 add_names(inner, ty[id].as_i64(), names);
             }
         }

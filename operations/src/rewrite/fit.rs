@@ -16,7 +16,7 @@ use zorder::{RowTargets, SplitTree};
 
 use super::load::CellLoad;
 
-/// The shares of the target that a file may have. Spark's compaction, and ours, would merge smaller ones.
+/// The shares of the target that a file may have. Compaction at the same target would merge smaller ones.
 const SIZES: RangeInclusive<f64> = 0.75..=1.25;
 
 /// A file whose size is this near to what the tree took it for gains nothing from being weighed.

@@ -71,7 +71,7 @@ impl Walk {
             other => return self.subqueries(other, ctes),
         };
         self.from(&from, filter.map(Condition::conjuncts).unwrap_or_default(), ctes);
-        for filter in filter {
+        if let Some(filter) = filter {
             self.subqueries(filter, ctes);
         }
     }

@@ -23,10 +23,11 @@ impl SplitTree {
             [only] => only.sort(&mut rows),
             _ => self.divide(&keys, &mut rows, blocks),
         }
-        let origins: Vec<Place> = (0..)
-            .zip(chunks)
-            .flat_map(|(chunk, keys)| (0..keys.first().map_or(0, |key| key.len()) as u32).map(move |row| (chunk, row)))
-            .collect();
+        let places_in = |(chunk, keys): (u32, &Vec<ArrayRef>)| {
+            let row_count = keys.first().map_or(0, |key| key.len()) as u32;
+            (0..row_count).map(move |row| (chunk, row))
+        };
+        let origins: Vec<Place> = (0..).zip(chunks).flat_map(places_in).collect();
         Ok(rows.iter().map(|&row| origins[row as usize]).collect())
     }
 

@@ -12,6 +12,7 @@ use crate::Result;
 /// Below every decimal of 38 digits, so it never ties with a value.
 const NULL: i128 = i128::MIN;
 
+/// The values of one key: strings and binary as bytes, and every other type as integers in the same order.
 pub(crate) enum KeyColumn {
     Numbers(Vec<i128>),
     Bytes(LargeBinaryArray),
@@ -36,9 +37,13 @@ impl KeyColumn {
 
     /// One column for each key, over all the rows of `chunks`, each of which holds every key.
     pub(crate) fn concatenated(chunks: &[Vec<ArrayRef>]) -> Result<Vec<Self>> {
-        (0..chunks.first().map_or(0, Vec::len))
-            .map(|key| Self::new(&concat(&chunks.iter().map(|chunk| chunk[key].as_ref()).collect::<Vec<_>>())?))
-            .collect()
+        let key_count = chunks.first().map_or(0, Vec::len);
+        let mut columns = Vec::new();
+        for key in 0..key_count {
+            let arrays: Vec<_> = chunks.iter().map(|chunk| chunk[key].as_ref()).collect();
+            columns.push(Self::new(&concat(&arrays)?)?);
+        }
+        Ok(columns)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -60,23 +65,9 @@ impl KeyColumn {
 
     /// The rows with the smallest and the largest value.
     pub(crate) fn extremes(&self, rows: &[u32]) -> Option<(u32, u32)> {
-        fn of<T: Ord + Copy>(rows: &[u32], value: impl Fn(u32) -> T) -> Option<(u32, u32)> {
-            let mut entries = rows.iter().map(|&row| (value(row), row));
-            let first = entries.next()?;
-            let mut min = first;
-            let mut max = first;
-            for entry in entries {
-                if entry.0 < min.0 {
-                    min = entry;
-                } else if entry.0 > max.0 {
-                    max = entry;
-                }
-            }
-            Some((min.1, max.1))
-        }
         match self {
-            Self::Numbers(values) => of(rows, |row| values[row as usize]),
-            Self::Bytes(values) => of(rows, |row| bytes(values, row)),
+            Self::Numbers(values) => extremes(rows, |row| values[row as usize]),
+            Self::Bytes(values) => extremes(rows, |row| bytes(values, row)),
         }
     }
 
@@ -97,21 +88,42 @@ impl KeyColumn {
     }
 }
 
-fn select<T: Ord + Copy>(rows: &mut [u32], count: usize, value: impl Fn(u32) -> T) {
-    let mut values: Vec<T> = rows.iter().map(|&row| value(row)).collect();
+fn extremes<T: Ord + Copy>(rows: &[u32], value_of: impl Fn(u32) -> T) -> Option<(u32, u32)> {
+    let (&first_row, other_rows) = rows.split_first()?;
+    let mut min_row = first_row;
+    let mut max_row = first_row;
+    let mut min = value_of(first_row);
+    let mut max = min;
+    for &row in other_rows {
+        let value = value_of(row);
+        if value < min {
+            min = value;
+            min_row = row;
+        } else if value > max {
+            max = value;
+            max_row = row;
+        }
+    }
+    Some((min_row, max_row))
+}
+
+fn select<T: Ord + Copy>(rows: &mut [u32], count: usize, value_of: impl Fn(u32) -> T) {
+    let mut values: Vec<T> = rows.iter().map(|&row| value_of(row)).collect();
     let (smaller, &mut border, _) = values.select_nth_unstable(count);
-    let mut ties_left = smaller.iter().filter(|&&value| value == border).count();
+    // Rows that equal the border fill up the left side: of 5, 3, 5, 5 with a count of 2, only the first 5 goes left.
+    let mut ties_to_take = smaller.iter().filter(|&&value| value == border).count();
+    // The spare slot takes the writes that come after the right side is full.
     let mut right = vec![0; rows.len() - count + 1];
     let mut left = 0;
     // Each row is written to both sides and kept on one, which spares a branch that is a coin toss.
     for place in 0..rows.len() {
         let row = rows[place];
-        let value = value(rows[place]);
-        let is_tie = value == border && ties_left > 0;
+        let value = value_of(row);
+        let takes_tie = value == border && ties_to_take > 0;
         rows[left] = row;
         right[place - left] = row;
-        left += usize::from(is_tie | (value < border));
-        ties_left -= usize::from(is_tie);
+        left += usize::from(takes_tie | (value < border));
+        ties_to_take -= usize::from(takes_tie);
     }
     right.pop();
     rows[count..].copy_from_slice(&right);

@@ -23,16 +23,19 @@ const RANKING_BYTES: usize = 64;
 pub struct Sample {
     max_bytes: usize,
     weights: Vec<u32>,
-    state: Mutex<State>,
+    state: Mutex<SampleState>,
 }
 
-struct State {
+/// The rows kept so far.
+struct SampleState {
+    /// A row is kept if its scrambled position is at most this: a quarter of `u64::MAX` keeps a quarter of the rows.
     threshold: u64,
     rows_offered: u64,
     bytes: usize,
     chunks: Vec<Chunk>,
 }
 
+/// Some rows of every key, with their positions.
 struct Chunk {
     keys: Vec<ArrayRef>,
     positions: Vec<u64>,
@@ -45,7 +48,7 @@ impl Sample {
         Self {
             max_bytes,
             weights: Vec::new(),
-            state: Mutex::new(State { threshold, rows_offered: 0, bytes: 0, chunks: Vec::new() }),
+            state: Mutex::new(SampleState { threshold, rows_offered: 0, bytes: 0, chunks: Vec::new() }),
         }
     }
 
@@ -57,10 +60,10 @@ impl Sample {
     /// Offers rows whose positions count up from `first_position`.
     pub fn offer(&self, keys: &[ArrayRef], first_position: u64) -> Result<()> {
         let rows = keys.first().map_or(0, |key| key.len()) as u64;
-        let all = Chunk { keys: keys.to_vec(), positions: (first_position..first_position + rows).collect() };
+        let offered = Chunk { keys: keys.to_vec(), positions: (first_position..first_position + rows).collect() };
         // Most rows are dropped outside the lock. The threshold only ever falls.
         let threshold = self.state().threshold;
-        self.add(all.thinned(threshold)?, rows, threshold)
+        self.add(offered.thinned(threshold)?, rows, threshold)
     }
 
     /// The sample for [`Self::merge`]: its rows offered, its threshold, and its rows as an Arrow stream.
@@ -68,8 +71,10 @@ impl Sample {
         let (keys, positions) = self.rows()?;
         let state = self.state();
         let mut bytes = [state.rows_offered, state.threshold].map(u64::to_le_bytes).concat();
-        let columns = [Arc::new(UInt64Array::from(positions)) as ArrayRef].into_iter().chain(keys);
-        let rows = RecordBatch::try_from_iter(columns.enumerate().map(|(place, column)| (place.to_string(), column)))?;
+        let positions: ArrayRef = Arc::new(UInt64Array::from(positions));
+        let columns = std::iter::once(positions).chain(keys);
+        let named_columns = columns.enumerate().map(|(place, column)| (place.to_string(), column));
+        let rows = RecordBatch::try_from_iter(named_columns)?;
         StreamWriter::try_new(&mut bytes, rows.schema_ref())?.write(&rows)?;
         Ok(bytes)
     }
@@ -86,17 +91,14 @@ impl Sample {
                 && !keys.is_empty()
                 && let Some(positions) = positions.as_primitive_opt::<UInt64Type>()
             {
-                self.add(
-                    Chunk { keys: keys.to_vec(), positions: positions.values().to_vec() },
-                    rows_offered,
-                    threshold,
-                )?;
+                let chunk = Chunk { keys: keys.to_vec(), positions: positions.values().to_vec() };
+                self.add(chunk, rows_offered, threshold)?;
             }
         }
         Ok(())
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, SampleState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -121,21 +123,29 @@ impl Sample {
     pub fn rows(&self) -> Result<(Vec<ArrayRef>, Vec<u64>)> {
         let chunks = &mut self.state().chunks;
         chunks.sort_by_key(|chunk| chunk.positions.first().copied());
-        let key = |key: usize| concat(&chunks.iter().map(|chunk| chunk.keys[key].as_ref()).collect::<Vec<_>>());
-        let keys = (0..chunks.first().map_or(0, |chunk| chunk.keys.len())).map(key).collect::<Result<_>>()?;
-        Ok((keys, chunks.iter().flat_map(|chunk| &chunk.positions).copied().collect()))
+        let key_count = chunks.first().map_or(0, |chunk| chunk.keys.len());
+        let mut keys = Vec::new();
+        for key in 0..key_count {
+            let arrays: Vec<_> = chunks.iter().map(|chunk| chunk.keys[key].as_ref()).collect();
+            keys.push(concat(&arrays)?);
+        }
+        let positions = chunks.iter().flat_map(|chunk| &chunk.positions).copied().collect();
+        Ok((keys, positions))
     }
 
-    pub(crate) fn rank(self) -> Result<Ranked> {
+    pub(crate) fn rank(self) -> Result<RankedSample> {
         let (keys, positions) = self.rows()?;
-        let State { rows_offered, .. } = self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let SampleState { rows_offered, .. } = self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
         let weights = self.weights.into_iter().chain(std::iter::repeat(1));
-        let keys = keys.iter().zip(weights).map(|(key, weight)| Ok(RankedKey::new(KeyColumn::new(key)?, weight)));
-        Ok(Ranked { keys: keys.collect::<Result<_>>()?, positions, rows_offered })
+        let mut ranked_keys = Vec::new();
+        for (key, weight) in keys.iter().zip(weights) {
+            ranked_keys.push(RankedKey::new(KeyColumn::new(key)?, weight));
+        }
+        Ok(RankedSample { keys: ranked_keys, positions, rows_offered })
     }
 }
 
-impl State {
+impl SampleState {
     fn thin(&mut self, threshold: u64) -> Result<()> {
         self.chunks = self.chunks.iter().map(|chunk| chunk.thinned(threshold)).collect::<Result<_>>()?;
         self.threshold = threshold;
@@ -155,8 +165,8 @@ impl Chunk {
     }
 
     fn bytes(&self) -> usize {
-        let values = |key: &ArrayRef| key.to_data().get_slice_memory_size().unwrap_or(0);
-        self.keys.iter().map(|key| values(key) + RANKING_BYTES * key.len()).sum()
+        let value_bytes = |key: &ArrayRef| key.to_data().get_slice_memory_size().unwrap_or(0);
+        self.keys.iter().map(|key| value_bytes(key) + RANKING_BYTES * key.len()).sum()
     }
 }
 
@@ -169,19 +179,22 @@ pub(crate) fn scramble(value: u64) -> u64 {
 }
 
 /// A finished sample, whose rows are in input order.
-pub(crate) struct Ranked {
+pub(crate) struct RankedSample {
     pub(crate) keys: Vec<RankedKey>,
     pub(crate) positions: Vec<u64>,
     pub(crate) rows_offered: u64,
 }
 
-impl Ranked {
+impl RankedSample {
     /// The share of the offered rows that were kept.
     pub(crate) fn rate(&self) -> f64 {
         self.positions.len().max(1) as f64 / self.rows_offered.max(1) as f64
     }
 }
 
+/// The sampled values of one key, and their ranks.
+///
+/// The values 7, 3, 7, 9 have the ranks 1, 0, 1, 3. The run of rank 1 ends at 3.
 pub(crate) struct RankedKey {
     pub(crate) values: KeyColumn,
     pub(crate) weight: f64,

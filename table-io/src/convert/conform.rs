@@ -69,18 +69,20 @@ pub struct Conversion<'a> {
     origin: &'a Origin<'a>,
     fields: &'a [Field],
     schema: SchemaRef,
-    members: Vec<Member>,
+    members: Vec<MemberSource>,
 }
 
-enum Member {
+/// Where a field's values come from: one value for all rows, or the column at this place.
+enum MemberSource {
     Fill(Option<Value>),
     Column(usize, ColumnPlan),
 }
 
+/// How one column is converted, with a plan for each of its children.
 enum ColumnPlan {
     Null,
     Leaf,
-    Struct(Vec<Field>, Vec<Member>),
+    Struct(Vec<Field>, Vec<MemberSource>),
     List(Box<ColumnPlan>),
     Map(Box<[ColumnPlan; 2]>),
 }
@@ -98,36 +100,42 @@ impl<'a> Conversion<'a> {
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
     }
 
-    fn members(&self, arrays: &[ArrayRef], rows: usize, fields: &[Field], members: &[Member]) -> Result<Vec<ArrayRef>> {
-        let convert = |(field, member): (&Field, &Member)| match member {
-            Member::Fill(None) => Ok(new_null_array(&field.ty.to_arrow(), rows)),
-            Member::Fill(Some(value)) => value.repeated(&field.ty, rows),
-            Member::Column(place, shape) => {
-                self.array(&arrays[*place], &field.ty, shape).map_err(|error| in_column(error, field))
+    fn members(
+        &self,
+        arrays: &[ArrayRef],
+        rows: usize,
+        fields: &[Field],
+        members: &[MemberSource],
+    ) -> Result<Vec<ArrayRef>> {
+        let convert = |(field, member): (&Field, &MemberSource)| match member {
+            MemberSource::Fill(None) => Ok(new_null_array(&field.ty.to_arrow(), rows)),
+            MemberSource::Fill(Some(value)) => value.repeated(&field.ty, rows),
+            MemberSource::Column(place, plan) => {
+                self.array(&arrays[*place], &field.ty, plan).map_err(|error| in_column(error, field))
             }
         };
         fields.iter().zip(members).map(convert).collect()
     }
 
-    fn array(&self, array: &ArrayRef, ty: &Type, shape: &ColumnPlan) -> Result<ArrayRef> {
-        Ok(match (shape, ty, ty.to_arrow()) {
+    fn array(&self, array: &ArrayRef, ty: &Type, plan: &ColumnPlan) -> Result<ArrayRef> {
+        Ok(match (plan, ty, ty.to_arrow()) {
             (ColumnPlan::Null, _, target) => new_null_array(&target, array.len()),
             (ColumnPlan::Struct(fields, members), _, DataType::Struct(target)) => {
                 let arrays = self.members(array.as_struct().columns(), array.len(), fields, members)?;
                 Arc::new(StructArray::try_new_with_length(target, arrays, array.nulls().cloned(), array.len())?)
             }
-            (ColumnPlan::List(shape), Type::List(element), DataType::List(target)) => {
+            (ColumnPlan::List(plan), Type::List(element), DataType::List(target)) => {
                 let large = list_element(array.data_type()).map(|element| DataType::LargeList(element.clone()));
                 let list = arrow::compute::cast(array, large.as_ref().unwrap_or(array.data_type()))?;
                 let list = list.as_list::<i64>();
-                let values = self.array(&elements(list.offsets(), list.values()), &element.ty, shape)?;
+                let values = self.array(&elements(list.offsets(), list.values()), &element.ty, plan)?;
                 Arc::new(ListArray::try_new(target, own_offsets(list.offsets())?, values, list.nulls().cloned())?)
             }
-            (ColumnPlan::Map(shapes), Type::Map(key, value), DataType::Map(target, _)) => {
+            (ColumnPlan::Map(plans), Type::Map(key, value), DataType::Map(target, _)) => {
                 let map = array.as_map();
                 let pair = vec![
-                    self.array(&elements(map.offsets(), map.keys()), &key.ty, &shapes[0])?,
-                    self.array(&elements(map.offsets(), map.values()), &value.ty, &shapes[1])?,
+                    self.array(&elements(map.offsets(), map.keys()), &key.ty, &plans[0])?,
+                    self.array(&elements(map.offsets(), map.values()), &value.ty, &plans[1])?,
                 ];
                 let entries = StructArray::try_new(vec![key.to_arrow(), value.to_arrow()].into(), pair, None)?;
                 Arc::new(MapArray::try_new(target, own_offsets(map.offsets())?, entries, map.nulls().cloned(), false)?)
@@ -145,9 +153,10 @@ fn mismatch(message: String) -> Error {
     Error::new(ErrorKind::InvalidData, message)
 }
 
-fn plan_members(columns: &Fields, fields: &[Field], origin: &Origin, top_level: bool) -> Result<Vec<Member>> {
+fn plan_members(columns: &Fields, fields: &[Field], origin: &Origin, top_level: bool) -> Result<Vec<MemberSource>> {
     let is_input = matches!(origin, Origin::Input);
-    let places: Vec<_> = fields.iter().enumerate().map(|(likely, field)| origin.find(columns, field, likely)).collect();
+    let places: Vec<_> =
+        fields.iter().enumerate().map(|(likely_place, field)| origin.find(columns, field, likely_place)).collect();
     if let Some(extra) = (0..columns.len()).find(|place| is_input && !places.contains(&Some(*place))) {
         let name = columns[extra].name();
         let why = match Schema::new(fields.to_vec()).find(std::slice::from_ref(name)) {
@@ -159,24 +168,24 @@ fn plan_members(columns: &Fields, fields: &[Field], origin: &Origin, top_level: 
         };
         return Err(mismatch(why));
     }
-    let plan = |(field, place): (&Field, Option<usize>)| {
+    let plan_member = |(field, place): (&Field, Option<usize>)| {
         let default = if is_input { &field.write_default } else { &field.initial_default };
         match (origin.constant(field, top_level), place) {
-            (Some(constant), _) => Ok(Member::Fill(constant.clone())),
-            (_, Some(place)) => match plan_shape(columns[place].data_type(), &field.ty, origin) {
-                Ok(shape) => Ok(Member::Column(place, shape)),
+            (Some(constant), _) => Ok(MemberSource::Fill(constant.clone())),
+            (_, Some(place)) => match plan_column(columns[place].data_type(), &field.ty, origin) {
+                Ok(plan) => Ok(MemberSource::Column(place, plan)),
                 Err(error) => Err(in_column(error, field)),
             },
-            _ if field.nullable || default.is_some() => Ok(Member::Fill(default.clone())),
+            _ if field.nullable || default.is_some() => Ok(MemberSource::Fill(default.clone())),
             _ => {
                 Err(mismatch(format!("column `{}` is absent, and the table does not allow it to be null", field.name)))
             }
         }
     };
-    fields.iter().zip(places).map(plan).collect()
+    fields.iter().zip(places).map(plan_member).collect()
 }
 
-fn plan_shape(from: &DataType, to: &Type, origin: &Origin) -> Result<ColumnPlan> {
+fn plan_column(from: &DataType, to: &Type, origin: &Origin) -> Result<ColumnPlan> {
     let of_struct = |columns, fields: &[Field]| {
         Ok(ColumnPlan::Struct(fields.to_vec(), plan_members(columns, fields, origin, false)?))
     };
@@ -189,15 +198,15 @@ fn plan_shape(from: &DataType, to: &Type, origin: &Origin) -> Result<ColumnPlan>
         }
         (DataType::Struct(columns), Type::Variant) => of_struct(columns, &Type::variant_fields()),
         (_, Type::List(element)) if let Some(from) = list_element(from) => {
-            Ok(ColumnPlan::List(Box::new(plan_shape(from.data_type(), &element.ty, origin)?)))
+            Ok(ColumnPlan::List(Box::new(plan_column(from.data_type(), &element.ty, origin)?)))
         }
         (DataType::Map(entries, _), Type::Map(key, value))
             if let DataType::Struct(pair) = entries.data_type()
                 && pair.len() == 2 =>
         {
             Ok(ColumnPlan::Map(Box::new([
-                plan_shape(pair[0].data_type(), &key.ty, origin)?,
-                plan_shape(pair[1].data_type(), &value.ty, origin)?,
+                plan_column(pair[0].data_type(), &key.ty, origin)?,
+                plan_column(pair[1].data_type(), &value.ty, origin)?,
             ])))
         }
         _ => match leaf_type(from) {

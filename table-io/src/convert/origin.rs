@@ -30,23 +30,23 @@ pub(crate) fn field_id(field: &ArrowField) -> Option<i32> {
 }
 
 impl Origin<'_> {
-    /// The place of a field among the columns at its level. `likely` is tried first.
-    pub(crate) fn find(&self, columns: &Fields, field: &Field, likely: usize) -> Option<usize> {
+    /// The place of a field among the columns at its level. `likely_place` is tried first.
+    pub(crate) fn find(&self, columns: &Fields, field: &Field, likely_place: usize) -> Option<usize> {
         let search = |test: &dyn Fn(&ArrowField) -> bool| {
-            columns
-                .get(likely)
-                .filter(|column| test(column))
-                .map(|_| likely)
-                .or_else(|| columns.iter().position(|column| test(column)))
+            if columns.get(likely_place).is_some_and(|column| test(column)) {
+                return Some(likely_place);
+            }
+            columns.iter().position(|column| test(column))
         };
         let names = if matches!(self, Self::Input) { std::slice::from_ref(&field.name) } else { &field.aliases };
-        match self {
-            Self::Stored { by_id: true, .. } if field.id.is_some() => search(&|column| field_id(column) == field.id)
-                .or_else(|| search(&|column| field_id(column).is_none() && names.contains(column.name()))),
-            _ => search(&|column| names.contains(column.name())).or_else(|| {
-                search(&|column| names.iter().any(|name| name.to_lowercase() == column.name().to_lowercase()))
-            }),
+        let has_name = |column: &ArrowField| names.contains(column.name());
+        if matches!(self, Self::Stored { by_id: true, .. }) && field.id.is_some() {
+            let by_id = search(&|column| field_id(column) == field.id);
+            return by_id.or_else(|| search(&|column| field_id(column).is_none() && has_name(column)));
         }
+        let has_name_in_any_case =
+            |column: &ArrowField| names.iter().any(|name| name.to_lowercase() == column.name().to_lowercase());
+        search(&has_name).or_else(|| search(&has_name_in_any_case))
     }
 
     pub(crate) fn constant(&self, field: &Field, top_level: bool) -> Option<&Option<Value>> {
@@ -79,9 +79,11 @@ impl Origin<'_> {
         for column in columns {
             starts.push(starts[starts.len() - 1] + leaf_count(column.data_type()));
         }
-        for (likely, field) in fields.iter().enumerate().filter(|(_, field)| self.constant(field, top_level).is_none())
-        {
-            let Some(place) = self.find(columns, field, likely) else { continue };
+        for (likely_place, field) in fields.iter().enumerate() {
+            if self.constant(field, top_level).is_some() {
+                continue;
+            }
+            let Some(place) = self.find(columns, field, likely_place) else { continue };
             if let (Type::Struct(members), DataType::Struct(stored)) = (&field.ty, columns[place].data_type()) {
                 let before = leaves.len();
                 self.add_leaves(stored, members, starts[place], false, leaves);

@@ -13,7 +13,7 @@ pub fn require_plain_columns(schema: &Schema, description: Option<&String>) -> R
     let description: Json = description.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     // An index of evenly spaced integers is only described. Any other is listed by the name of its column.
     let mut ranges =
-        description["index_columns"].as_array().into_iter().flatten().filter_map(|own| own["name"].as_str());
+        description["index_columns"].as_array().into_iter().flatten().filter_map(|index| index["name"].as_str());
     if let Some(name) = ranges.find(|name| schema.field_with_name(name).is_err()) {
         return refuse(format!(
             "`{name}` is only pandas' index and would be lost; call reset_index() on the frame first"
@@ -22,8 +22,8 @@ pub fn require_plain_columns(schema: &Schema, description: Option<&String>) -> R
     // A file without Arrow's own schema, such as fastparquet's, tells of its periods only in the description.
     let is_described_as_period = |name: &str| {
         let mut columns = description["columns"].as_array().into_iter().flatten();
-        columns.any(|own| {
-            own["field_name"] == name && own["numpy_type"].as_str().is_some_and(|ty| ty.starts_with("period["))
+        columns.any(|column| {
+            column["field_name"] == name && column["numpy_type"].as_str().is_some_and(|ty| ty.starts_with("period["))
         })
     };
     let is_period = |field: &Field| {

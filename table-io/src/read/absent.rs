@@ -23,11 +23,11 @@ pub struct AbsentColumns(Mutex<AbsentByFile>);
 impl AbsentColumns {
     /// Notes the leaves that a file lacks, and fails if none of its columns is the table's.
     pub(super) fn note(&self, table: &DynBackend, file: &DataFile, columns: &Fields, origin: &Origin) -> Result<()> {
-        let mut search = Search { origin, next_id: 0, absent: Vec::new() };
-        search.visit(table.info().schema.fields(), Some(columns), true);
-        if !search.absent.is_empty() {
+        let mut finder = AbsentLeafFinder { origin, next_id: 0, absent: Vec::new() };
+        finder.visit(table.info().schema.fields(), Some(columns), true);
+        if !finder.absent.is_empty() {
             require_a_known_column(table, columns, origin)?;
-            lock(&self.0).insert(file.key.clone(), search.absent);
+            lock(&self.0).insert(file.key.clone(), finder.absent);
         }
         Ok(())
     }
@@ -44,19 +44,19 @@ impl AbsentColumns {
 }
 
 /// Walks the table's fields in the order of their column ids.
-struct Search<'a> {
+struct AbsentLeafFinder<'a> {
     origin: &'a Origin<'a>,
     next_id: ColumnId,
     absent: Vec<ColumnId>,
 }
 
-impl Search<'_> {
+impl AbsentLeafFinder<'_> {
     /// `columns` is `None` inside a struct that the file lacks.
     fn visit(&mut self, fields: &[Field], columns: Option<&Fields>, top_level: bool) {
-        for (likely, field) in fields.iter().enumerate() {
+        for (likely_place, field) in fields.iter().enumerate() {
             let id = self.next_id;
             self.next_id += 1;
-            let found = columns.and_then(|columns| Some(&columns[self.origin.find(columns, field, likely)?]));
+            let found = columns.and_then(|columns| Some(&columns[self.origin.find(columns, field, likely_place)?]));
             match (&field.ty, found.map(|column| column.data_type())) {
                 (Type::Struct(members), Some(DataType::Struct(stored))) => self.visit(members, Some(stored), false),
                 (Type::Struct(members), _) => self.visit(members, None, false),

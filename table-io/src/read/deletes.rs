@@ -75,6 +75,7 @@ pub(super) struct EqualityIndex(Mutex<HashMap<SeriesAddress, Arc<LoadedSeries>>>
 /// A series is known by where it is in memory. [`LoadedSeries`] keeps it there.
 type SeriesAddress = usize;
 
+/// A series of equality delete files, and the keys read from it so far.
 struct LoadedSeries {
     series: Arc<EqualitySeries>,
     keys: RwLock<SeriesKeys>,

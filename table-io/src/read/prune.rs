@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use arrow::array::{ArrayRef, UInt64Array};
 use arrow::datatypes::{DataType, Field as ArrowField};
@@ -17,39 +18,69 @@ use skipping_core::value::{Value, values_of};
 use super::file::{ParquetFile, RowChoice, joined};
 use crate::convert::{Origin, WRITER};
 
+/// Earlier times may be stored on another calendar. Two billion seconds before 1970 is in 1906.
+const ANCIENT_NANOS: i128 = -2_000_000_000 * 10i128.pow(9);
+
 /// Judges the parts of one file. Everything here is optional: what cannot be read prunes nothing.
 pub(super) struct Pruner<'a> {
     file: &'a ParquetFile,
     origin: &'a Origin<'a>,
     schema: &'a Schema,
     filter: &'a Filter,
-    outer: &'a dyn Facts,
-    leaves: BTreeMap<ColumnId, (usize, &'a ArrowField)>,
+    file_facts: &'a dyn Facts,
+    /// The filter's columns that the file stores.
+    leaves: BTreeMap<ColumnId, StoredLeaf<'a>>,
+}
+
+/// A column as the file stores it.
+#[derive(Clone, Copy)]
+struct StoredLeaf<'a> {
+    /// Its place among the file's leaf columns.
+    index: usize,
+    field: &'a ArrowField,
 }
 
 /// The facts of a row group or of a run of pages.
-struct Inner<'a> {
+struct PartFacts<'a> {
     pruner: &'a Pruner<'a>,
     ranges: BTreeMap<ColumnId, ValueRange>,
-    /// The row group, and each column's Bloom filter once it is asked for.
-    blooms: Option<(usize, Blooms)>,
+    blooms: Option<BloomFilters>,
 }
 
-type Blooms = BTreeMap<ColumnId, OnceCell<Option<Sbbf>>>;
+/// The Bloom filters of one row group, each fetched when it is first asked for.
+struct BloomFilters {
+    group: usize,
+    by_column: BTreeMap<ColumnId, OnceCell<Option<Sbbf>>>,
+}
 
-impl Facts for Inner<'_> {
+/// What the page index says about one page of a column.
+struct Page {
+    /// Counted from the start of the row group.
+    first_row: u64,
+    range: ValueRange,
+}
+
+impl Facts for PartFacts<'_> {
     fn range(&self, column: ColumnId) -> ValueRange {
-        let outer = self.pruner.outer.range(column);
-        self.ranges.get(&column).map_or_else(|| outer.clone(), |own| own.clone().narrowed(outer.clone()))
+        let file_range = self.pruner.file_facts.range(column);
+        match self.ranges.get(&column) {
+            Some(part_range) => part_range.clone().narrowed(file_range),
+            None => file_range,
+        }
     }
 
     fn may_hold(&self, column: ColumnId, value: &Value) -> bool {
-        let passes = || {
-            let (group, blooms) = self.blooms.as_ref()?;
-            let bloom = blooms.get(&column)?.get_or_init(|| self.pruner.bloom(*group, column)).as_ref()?;
-            self.pruner.probe(bloom, column, value)
-        };
-        self.pruner.outer.may_hold(column, value) && passes().unwrap_or(true)
+        self.pruner.file_facts.may_hold(column, value) && self.ask_bloom_filter(column, value).unwrap_or(true)
+    }
+}
+
+impl PartFacts<'_> {
+    /// `None` where no Bloom filter can answer.
+    fn ask_bloom_filter(&self, column: ColumnId, value: &Value) -> Option<bool> {
+        let blooms = self.blooms.as_ref()?;
+        let cached = blooms.by_column.get(&column)?;
+        let bloom = cached.get_or_init(|| self.pruner.bloom(blooms.group, column)).as_ref()?;
+        self.pruner.probe(bloom, column, value)
     }
 }
 
@@ -59,52 +90,64 @@ impl<'a> Pruner<'a> {
         origin: &'a Origin<'a>,
         schema: &'a Schema,
         filter: &'a Filter,
-        outer: &'a dyn Facts,
+        file_facts: &'a dyn Facts,
     ) -> Self {
         let locate = |&column: &ColumnId| {
             let path = &schema[column].path;
-            let fields = (1..=path.len()).map(|depth| Some(&schema[schema.find(&path[..depth]).ok()?].field));
-            Some((column, origin.locate(file.footer.schema().fields(), &fields.collect::<Option<Vec<&Field>>>()?)?))
+            let mut path_fields: Vec<&Field> = Vec::new();
+            for depth in 1..=path.len() {
+                let id = schema.find(&path[..depth]).ok()?;
+                path_fields.push(&schema[id].field);
+            }
+            let (index, field) = origin.locate(file.footer.schema().fields(), &path_fields)?;
+            Some((column, StoredLeaf { index, field }))
         };
-        Self { file, origin, schema, filter, outer, leaves: filter.columns().iter().filter_map(locate).collect() }
+        let leaves = filter.columns().iter().filter_map(locate).collect();
+        Self { file, origin, schema, filter, file_facts, leaves }
     }
 
     /// Statistics come first, so that a Bloom filter is fetched only where they leave a doubt.
     pub(super) fn judge_group(&self, group: usize) -> Verdict {
         let ranges =
             self.leaves.keys().filter_map(|&column| Some((column, self.group_range(group, column)?))).collect();
-        let facts = Inner { pruner: self, ranges, blooms: None };
+        let facts = PartFacts { pruner: self, ranges, blooms: None };
         match self.filter.judge(&facts) {
             Verdict::Some => {
-                let blooms = self.leaves.keys().map(|&column| (column, OnceCell::new())).collect();
-                self.filter.judge(&Inner { blooms: Some((group, blooms)), ..facts })
+                let by_column = self.leaves.keys().map(|&column| (column, OnceCell::new())).collect();
+                self.filter.judge(&PartFacts { blooms: Some(BloomFilters { group, by_column }), ..facts })
             }
             decided => decided,
         }
     }
 
-    /// Pages of different columns end at different rows, so each stretch between two ends is judged.
+    /// Pages of different columns end at different rows, so each stretch between two ends is judged. Of 200 rows,
+    /// if one column's pages start at 0 and 100 and another's at 0 and 150, those are 0..100, 100..150 and 150..200.
     pub(super) fn matching_pages(&self, group: usize) -> RowChoice {
-        let whole = self.file.positions(group);
-        let pages: Vec<_> =
-            self.leaves.keys().filter_map(|&column| Some((column, self.page_ranges(group, column)?))).collect();
-        let starts = pages.iter().flat_map(|(_, pages)| pages.iter().map(|(start, _)| whole.start + start));
-        let mut borders: Vec<u64> = starts.chain([whole.start, whole.end]).collect();
+        let group_rows = self.file.positions(group);
+        let start_of = |page: &Page| group_rows.start + page.first_row;
+        let pages_by_column: Vec<_> =
+            self.leaves.keys().filter_map(|&column| Some((column, self.pages(group, column)?))).collect();
+        let page_starts = pages_by_column.iter().flat_map(|(_, pages)| pages.iter().map(start_of));
+        let mut borders: Vec<u64> = page_starts.chain([group_rows.start, group_rows.end]).collect();
         borders.sort_unstable();
         borders.dedup();
-        let may_match = |stretch: &std::ops::Range<u64>| {
-            let page_of = |pages: &[(u64, ValueRange)]| {
-                pages[pages.partition_point(|(start, _)| whole.start + start <= stretch.start) - 1].1.clone()
+
+        let may_match = |stretch: &Range<u64>| {
+            let range_in_stretch = |pages: &[Page]| {
+                let pages_started = pages.partition_point(|page| start_of(page) <= stretch.start);
+                pages[pages_started - 1].range.clone()
             };
-            let ranges = pages.iter().map(|(column, pages)| (*column, page_of(pages))).collect();
-            self.filter.judge(&Inner { pruner: self, ranges, blooms: None }) != Verdict::None
+            let ranges = pages_by_column.iter().map(|(column, pages)| (*column, range_in_stretch(pages))).collect();
+            self.filter.judge(&PartFacts { pruner: self, ranges, blooms: None }) != Verdict::None
         };
-        RowChoice { group, ranges: joined(borders.windows(2).map(|pair| pair[0]..pair[1]).filter(may_match)) }
+        let stretches = borders.windows(2).map(|pair| pair[0]..pair[1]);
+        RowChoice { group, ranges: joined(stretches.filter(may_match)) }
     }
 
     fn converter(&self, column: ColumnId) -> Option<StatisticsConverter<'_>> {
-        let (leaf, field) = self.leaves.get(&column)?;
-        let converter = StatisticsConverter::from_column_index(*leaf, field, self.file.footer.parquet_schema()).ok()?;
+        let leaf = self.leaves.get(&column)?;
+        let converter =
+            StatisticsConverter::from_column_index(leaf.index, leaf.field, self.file.footer.parquet_schema()).ok()?;
         Some(converter.with_missing_null_counts_as_zero(false))
     }
 
@@ -117,29 +160,35 @@ impl<'a> Pruner<'a> {
         self.ranges(column, bounds, is_deprecated, &nulls, &[group.num_rows() as u64]).pop()
     }
 
-    /// Each page's first row in the row group, and its range.
-    fn page_ranges(&self, group: usize, column: ColumnId) -> Option<Vec<(u64, ValueRange)>> {
+    /// The pages of a column, if it has a page index that is consistent.
+    fn pages(&self, group: usize, column: ColumnId) -> Option<Vec<Page>> {
         let converter = self.converter(column)?;
         let metadata = self.file.metadata();
         let index = metadata.column_index()?;
         let offsets = metadata.offset_index()?;
         let leaf = converter.parquet_column_index()?;
         let pages = offsets.get(group)?.get(leaf)?.page_locations();
-        index
-            .get(group)?
-            .get(leaf)
-            .filter(|index| index.get_boundary_order().is_some() && index.num_pages() == pages.len() as u64)?;
-        let borders: Vec<i64> =
-            pages.iter().map(|page| page.first_row_index).chain([metadata.row_group(group).num_rows()]).collect();
-        (borders[0] == 0 && borders.is_sorted()).then_some(())?;
+        let page_stats = index.get(group)?.get(leaf)?;
+        if page_stats.get_boundary_order().is_none() || page_stats.num_pages() != pages.len() as u64 {
+            return None;
+        }
+        let first_rows = pages.iter().map(|page| page.first_row_index);
+        let borders: Vec<i64> = first_rows.chain([metadata.row_group(group).num_rows()]).collect();
+        if borders[0] != 0 || !borders.is_sorted() {
+            return None;
+        }
         let rows: Vec<u64> = borders.windows(2).map(|pair| pair[1].abs_diff(pair[0])).collect();
         let bounds =
             [converter.data_page_mins(index, offsets, [&group]), converter.data_page_maxes(index, offsets, [&group])];
         let nulls = converter.data_page_null_counts(index, offsets, [&group]).ok()?;
         let ranges = self.ranges(column, bounds, false, &nulls, &rows);
-        (ranges.len() == pages.len()).then(|| borders.iter().map(|&start| start as u64).zip(ranges).collect())
+        if ranges.len() != pages.len() {
+            return None;
+        }
+        Some(borders.iter().zip(ranges).map(|(&start, range)| Page { first_row: start as u64, range }).collect())
     }
 
+    /// A range for each row group or page that has an entry in `rows`. `bounds` are their minimums and maximums.
     fn ranges(
         &self,
         id: ColumnId,
@@ -156,12 +205,19 @@ impl<'a> Pruner<'a> {
         });
         // We write float bounds only for chunks without NaN.
         let is_ours = self.created_by().starts_with(WRITER);
-        let range = |(((min, max), null_count), &rows): (((Option<Value>, Option<Value>), _), _)| {
-            let (min, max) = if min.iter().chain(&max).any(Value::is_nan) { (None, None) } else { (min, max) };
-            let nan_count = (is_ours && max.is_some()).then_some(0);
-            ValueRange::of_stats(column, &ColumnStats { min, max, null_count, nan_count }, Some(rows))
-        };
-        mins.into_iter().zip(maxes).zip(nulls).zip(rows).map(range).collect()
+        let mut ranges = Vec::with_capacity(rows.len());
+        let bounds = mins.into_iter().zip(maxes);
+        let counts = nulls.iter().zip(rows);
+        for ((mut min, mut max), (null_count, &row_count)) in bounds.zip(counts) {
+            if min.iter().chain(&max).any(Value::is_nan) {
+                min = None;
+                max = None;
+            }
+            let nan_count = if is_ours && max.is_some() { Some(0) } else { None };
+            let stats = ColumnStats { min, max, null_count, nan_count };
+            ranges.push(ValueRange::of_stats(column, &stats, Some(row_count)));
+        }
+        ranges
     }
 
     fn created_by(&self) -> &str {
@@ -169,7 +225,7 @@ impl<'a> Pruner<'a> {
     }
 
     fn trusts_bounds(&self, column: ColumnId, is_deprecated: bool) -> bool {
-        let Some(&(leaf, _)) = self.leaves.get(&column) else { return false };
+        let Some(&StoredLeaf { index: leaf, .. }) = self.leaves.get(&column) else { return false };
         let descriptor = self.file.footer.parquet_schema().column(leaf);
         let order = self.file.metadata().file_metadata().column_order(leaf);
         let is_ordered =
@@ -178,7 +234,7 @@ impl<'a> Pruner<'a> {
             _ if order == ColumnOrder::UNKNOWN => false,
             PhysicalType::INT96 => false,
             PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY => {
-                is_ordered && orders_bytes_rightly(self.created_by())
+                is_ordered && writer_orders_bytes_correctly(self.created_by())
             }
             // The deprecated fields are in signed order, which is right for signed numbers.
             _ => is_ordered || descriptor.sort_order() == SortOrder::SIGNED,
@@ -186,21 +242,21 @@ impl<'a> Pruner<'a> {
     }
 
     fn bloom(&self, group: usize, column: ColumnId) -> Option<Sbbf> {
-        let chunk = self.file.metadata().row_group(group).column(self.leaves.get(&column)?.0);
-        Sbbf::read_from_column_chunk(chunk, &self.file.remote.plan(Vec::new(), 0).ok()?).ok()?
+        let chunk = self.file.metadata().row_group(group).column(self.leaves.get(&column)?.index);
+        let source = self.file.remote.plan(Vec::new(), 0).ok()?;
+        Sbbf::read_from_column_chunk(chunk, &source).ok()?
     }
 
     /// Hashes a value as the file stores it; `None` where the file's type is not simply the table's.
     fn probe(&self, bloom: &Sbbf, column: ColumnId, value: &Value) -> Option<bool> {
-        let &(leaf, field) = self.leaves.get(&column)?;
+        let &StoredLeaf { index: leaf, field } = self.leaves.get(&column)?;
         let ty = &self.schema[column].field.ty;
         let descriptor = self.file.footer.parquet_schema().column(leaf);
         let is_widened = field.data_type().is_signed_integer() && ty.is_integer();
-        (is_widened || *field.data_type() == ty.to_arrow()).then_some(())?;
-        // Ancient times may be stored on another calendar.
-        let is_ancient = |ticks: i128| {
-            ty.tick_nanos().is_some_and(|tick| ticks.saturating_mul(tick) < -2_000_000_000 * 10i128.pow(9))
-        };
+        if !is_widened && *field.data_type() != ty.to_arrow() {
+            return None;
+        }
+        let is_ancient = |ticks: i128| ty.tick_nanos().is_some_and(|tick| ticks.saturating_mul(tick) < ANCIENT_NANOS);
         Some(match (value, descriptor.physical_type()) {
             (Value::Int(ticks), _) if is_ancient(*ticks) => return None,
             (Value::Int(number), PhysicalType::INT32) => {
@@ -212,13 +268,14 @@ impl<'a> Pruner<'a> {
             (Value::Int(digits), PhysicalType::FIXED_LEN_BYTE_ARRAY)
                 if matches!(field.data_type(), DataType::Decimal128(..)) =>
             {
-                bloom.check(&digits.to_be_bytes()[16usize.checked_sub(descriptor.type_length() as usize)?..])
+                let unused_bytes = 16usize.checked_sub(descriptor.type_length() as usize)?;
+                bloom.check(&digits.to_be_bytes()[unused_bytes..])
             }
             (Value::Float(number), _) if !number.is_nan() => {
-                let signs = if *number == 0.0 { [0.0, -0.0] } else { [*number; 2] };
-                signs.iter().any(
-                    |&number| if *ty == Type::Float { bloom.check(&(number as f32)) } else { bloom.check(&number) },
-                )
+                let holds =
+                    |number: f64| if *ty == Type::Float { bloom.check(&(number as f32)) } else { bloom.check(&number) };
+                // The two zeros are equal, but hash differently.
+                if *number == 0.0 { holds(0.0) || holds(-0.0) } else { holds(*number) }
             }
             (Value::Text(_) | Value::Bytes(_), _) => bloom.check(value.as_bytes()),
             _ => return None,
@@ -227,7 +284,7 @@ impl<'a> Pruner<'a> {
 }
 
 /// parquet-mr before 1.8 corrupted the bounds of byte arrays, and parquet-cpp before Arrow 4 misordered decimals.
-fn orders_bytes_rightly(created_by: &str) -> bool {
+fn writer_orders_bytes_correctly(created_by: &str) -> bool {
     let version = |prefix: &str| {
         let mut numbers =
             created_by.strip_prefix(prefix)?.split(['.', ' ', '-']).map(|part| part.parse::<u32>().unwrap_or(0));

@@ -40,14 +40,16 @@ pub struct ReadRequest<'a> {
 pub struct FilePart<'a> {
     /// The file.
     pub file: &'a DataFile,
-    opened: Arc<Opened>,
+    shared: Arc<SharedFile>,
     index: usize,
     count: usize,
 }
 
+/// What the parts of one file share. The first part that needs a field loads it.
 #[derive(Default)]
-struct Opened {
+struct SharedFile {
     plain: OnceLock<Result<ParquetFile>>,
+    /// The same file with its page index.
     indexed: OnceLock<ParquetFile>,
     deleted: OnceLock<Result<RoaringTreemap>>,
 }
@@ -56,9 +58,9 @@ impl<'a> FilePart<'a> {
     /// The parts of these files, in the order of their rows.
     pub fn of(files: impl IntoIterator<Item = &'a DataFile>) -> impl Iterator<Item = Self> {
         files.into_iter().flat_map(|file| {
-            let opened = Arc::<Opened>::default();
+            let shared = Arc::<SharedFile>::default();
             let count = file.bytes.div_ceil(PART_BYTES).clamp(1, 4096) as usize;
-            (0..count).map(move |index| Self { file, opened: opened.clone(), index, count })
+            (0..count).map(move |index| Self { file, shared: shared.clone(), index, count })
         })
     }
 
@@ -111,9 +113,8 @@ impl<'a> Reader<'a> {
 
     /// The row groups and pages of a part that may hold a match.
     pub fn prune(&self, part: &FilePart, filter: &Filter) -> Result<Vec<KeptRows>> {
-        self.open(part)
-            .map(|(file, origin)| self.keep(part, file, &origin, Some(filter)))
-            .map_err(|error| unreadable(&part.file.location, error))
+        let (file, origin) = self.open(part).map_err(|error| unreadable(&part.file.location, error))?;
+        Ok(self.kept_rows(part, file, &origin, Some(filter)))
     }
 
     fn read_rows(&self, part: &FilePart, request: ReadRequest, sink: Sink) -> Result<u64> {
@@ -126,14 +127,14 @@ impl<'a> Reader<'a> {
         }
         let budget = self.resources.memory.decode_budget();
         let mut chosen = 0;
-        for KeptRows { mut rows, verdict, .. } in self.keep(part, plain, &origin, request.filter) {
+        for KeptRows { mut rows, verdict, .. } in self.kept_rows(part, plain, &origin, request.filter) {
             if part.file.has_deletes() && !request.with_deleted {
-                let deleted = part.opened.deleted.get_or_init(|| self.deleted_rows(part.file, plain, &origin));
-                rows.ranges = without(&rows, deleted.as_ref().map_err(Error::clone)?);
+                let deleted = part.shared.deleted.get_or_init(|| self.deleted_rows(part.file, plain, &origin));
+                rows.ranges = without_deleted(&rows, deleted.as_ref().map_err(Error::clone)?);
             }
             chosen += rows.count();
             let mut positions = rows.ranges.iter().cloned().flatten();
-            let file = part.opened.indexed.get().unwrap_or(plain);
+            let file = part.shared.indexed.get().unwrap_or(plain);
             file.read(&rows, request.fields, &origin, &budget, &mut |batch| {
                 let batch =
                     if request.with_lineage { with_lineage(batch, part.file.lineage, &mut positions)? } else { batch };
@@ -157,7 +158,7 @@ impl<'a> Reader<'a> {
             )));
         }
         let open = || ParquetFile::open(self.backend.storage(), &self.resources.io, &file.location, file.bytes);
-        let parquet = part.opened.plain.get_or_init(open).as_ref().map_err(Error::clone)?;
+        let parquet = part.shared.plain.get_or_init(open).as_ref().map_err(Error::clone)?;
         let by_id = table.schema.matches_by_id();
         let has_ids = parquet.footer.schema().fields().iter().any(|column| field_id(column).is_some());
         if by_id && !has_ids && table.schema.fields().iter().all(|field| field.aliases.is_empty()) {
@@ -168,26 +169,35 @@ impl<'a> Reader<'a> {
         let partition = table.partition_fields(file.partition.spec).iter().zip(&file.partition.values);
         let constants =
             partition.filter_map(|(field, value)| Some((&table.schema[field.identity_source()?], value))).collect();
-        let calendar = match table.format.rebases_legacy_calendar {
-            true => Calendar::of(parquet.metadata().file_metadata()),
-            false => Calendar::default(),
+        let calendar = if table.format.rebases_legacy_calendar {
+            Calendar::of(parquet.metadata().file_metadata())
+        } else {
+            Calendar::default()
         };
         Ok((parquet, Origin::Stored { by_id, constants, calendar }))
     }
 
-    fn keep(&self, part: &FilePart, file: &ParquetFile, origin: &Origin, filter: Option<&Filter>) -> Vec<KeptRows> {
+    fn kept_rows(
+        &self,
+        part: &FilePart,
+        file: &ParquetFile,
+        origin: &Origin,
+        filter: Option<&Filter>,
+    ) -> Vec<KeptRows> {
         let table = self.backend.info();
         let groups = file.metadata().num_row_groups();
         let facts = FileFacts::of_file(table, part.file);
         let filter = filter.filter(|filter| filter.judge(&facts) != Verdict::All);
         let pruner = filter.map(|filter| Pruner::new(file, origin, &table.schema, filter, &facts));
-        let keep = |group: usize| {
+        let kept_in_group = |group: usize| {
             let verdict = pruner.as_ref().map_or(Verdict::All, |pruner| pruner.judge_group(group));
+            if verdict == Verdict::None {
+                return None;
+            }
             let rows = match filter {
-                _ if verdict == Verdict::None => return None,
                 Some(filter) if verdict == Verdict::Some => {
                     let indexed =
-                        part.opened.indexed.get_or_init(|| file.with_page_index().unwrap_or_else(|_| file.clone()));
+                        part.shared.indexed.get_or_init(|| file.with_page_index().unwrap_or_else(|_| file.clone()));
                     Pruner::new(indexed, origin, &table.schema, filter, &facts).matching_pages(group)
                 }
                 _ => file.all_rows(group),
@@ -195,7 +205,10 @@ impl<'a> Reader<'a> {
             let group_bytes = file.metadata().row_group(group).compressed_size() as u64;
             Some(KeptRows { rows, group_rows: file.all_rows(group).count(), group_bytes, verdict })
         };
-        (groups * part.index / part.count..groups * (part.index + 1) / part.count).filter_map(keep).collect()
+        // Ten row groups in three parts are 0..3, 3..6 and 6..10.
+        let first_group = groups * part.index / part.count;
+        let end_group = groups * (part.index + 1) / part.count;
+        (first_group..end_group).filter_map(kept_in_group).collect()
     }
 
     fn deleted_rows(&self, file: &DataFile, parquet: &ParquetFile, origin: &Origin) -> Result<RoaringTreemap> {
@@ -210,15 +223,15 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn without(rows: &RowChoice, deleted: &RoaringTreemap) -> Vec<std::ops::Range<u64>> {
+/// The ranges that the deletes leave: 0..10 less the rows 3 and 4 is 0..3 and 5..10.
+fn without_deleted(rows: &RowChoice, deleted: &RoaringTreemap) -> Vec<std::ops::Range<u64>> {
     let mut live = Vec::new();
     for range in &rows.ranges {
         let mut start = range.start;
         let mut positions = deleted.iter();
         positions.advance_to(start);
-        for position in
-            positions.skip_while(|&position| position < range.start).take_while(|&position| position < range.end)
-        {
+        let from_start = positions.skip_while(|&position| position < range.start);
+        for position in from_start.take_while(|&position| position < range.end) {
             live.push(start..position);
             start = position + 1;
         }
@@ -233,15 +246,10 @@ fn with_lineage(batch: RecordBatch, lineage: Lineage, positions: &mut dyn Iterat
     if let [.., ids, versions] = columns.as_mut_slice() {
         let stored = |array: &ArrayRef| array.as_primitive::<Int64Type>().iter().collect::<Vec<_>>();
         let inherited = |position: u64| lineage.first_row_id.map(|first| first + position as i64);
-        *ids = Arc::new(
-            stored(ids)
-                .into_iter()
-                .zip(positions)
-                .map(|(id, position)| id.or(inherited(position)))
-                .collect::<Int64Array>(),
-        );
-        *versions =
-            Arc::new(stored(versions).into_iter().map(|version| version.or(lineage.version)).collect::<Int64Array>());
+        let all_ids = stored(ids).into_iter().zip(positions).map(|(id, position)| id.or(inherited(position)));
+        *ids = Arc::new(all_ids.collect::<Int64Array>());
+        let all_versions = stored(versions).into_iter().map(|version| version.or(lineage.version));
+        *versions = Arc::new(all_versions.collect::<Int64Array>());
     }
     Ok(RecordBatch::try_new(schema, columns)?)
 }

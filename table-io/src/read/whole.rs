@@ -41,7 +41,10 @@ pub fn read_parquet(
             .iter()
             .try_for_each(|(location, bytes)| read(location, *bytes).map_err(|error| unreadable(location, error)))
     });
-    let failure =
-        move || reader.join().unwrap_or_else(|_| Err(Error::internal("the Parquet reader failed"))).err().map(Err);
-    receive.into_iter().map(Ok).chain(std::iter::once_with(failure).flatten())
+    let failure = move || {
+        let outcome = reader.join().unwrap_or_else(|_| Err(Error::internal("the Parquet reader failed")));
+        outcome.err().map(Err)
+    };
+    let batches = receive.into_iter().map(Ok);
+    batches.chain(std::iter::once_with(failure).flatten())
 }

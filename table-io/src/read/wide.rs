@@ -20,7 +20,15 @@ const MIN_GROUP_LEAVES: usize = 64;
 /// What a decoder's page and dictionary are taken to need at most.
 const PAGE_MEMORY: usize = 256 << 10;
 
+/// Decoded rows, a batch at a time.
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// The batches of one group of leaves, set aside until every group is decoded.
+struct DecodedGroup {
+    cells: Cells,
+    /// Whether its first leaf is in the same top-level column as the last leaf of the group before.
+    continues_a_struct: bool,
+}
 
 /// Gives the rows of these leaves. `open` makes a reader of some of them, and always cuts the same batches.
 pub(crate) fn decode_in_groups(
@@ -46,11 +54,11 @@ pub(crate) fn decode_in_groups(
         }
         let continues_a_struct = last_root == group.first().copied().map(root_of);
         last_root = group.last().copied().map(root_of);
-        decoded.push((cells, continues_a_struct));
+        decoded.push(DecodedGroup { cells, continues_a_struct });
     }
     let joined_batch = move |number: usize| {
         let mut columns = Vec::new();
-        for (cells, continues_a_struct) in &decoded {
+        for DecodedGroup { cells, continues_a_struct } in &decoded {
             let part = cells.drain(number).next();
             let part = part.ok_or_else(|| Error::corrupt("its columns have different numbers of rows"))??;
             join(&mut columns, named_columns(part.schema().fields(), part.columns()), *continues_a_struct)?;
@@ -83,6 +91,7 @@ fn leaf_groups<'a>(row_group: &RowGroupMetaData, leaves: &'a [usize], most_bytes
     groups
 }
 
+/// A column or struct member, with its values.
 type NamedColumn = (FieldRef, ArrayRef);
 
 fn named_columns(fields: &[FieldRef], arrays: &[ArrayRef]) -> Vec<NamedColumn> {

@@ -37,31 +37,41 @@ pub(crate) fn gather_column(batches: &[RecordBatch], column: usize, places: &[Pl
 fn nulls(arrays: &[&dyn Array], places: &[Place]) -> Option<NullBuffer> {
     let sources: Vec<Option<&NullBuffer>> =
         arrays.iter().map(|array| array.nulls().filter(|nulls| nulls.null_count() > 0)).collect();
-    let is_valid =
-        |place: usize| sources[places[place].0 as usize].is_none_or(|nulls| nulls.is_valid(places[place].1 as usize));
-    sources.iter().any(Option::is_some).then(|| BooleanBuffer::collect_bool(places.len(), is_valid).into())
+    if sources.iter().all(Option::is_none) {
+        return None;
+    }
+    let is_valid = |index: usize| {
+        let (batch, row) = places[index];
+        sources[batch as usize].is_none_or(|nulls| nulls.is_valid(row as usize))
+    };
+    Some(BooleanBuffer::collect_bool(places.len(), is_valid).into())
 }
 
 fn primitives<T: ArrowPrimitiveType>(arrays: &[&dyn Array], places: &[Place]) -> ArrayRef {
     let sources: Vec<&[T::Native]> = arrays.iter().map(|array| &array.as_primitive::<T>().values()[..]).collect();
     let values: Vec<T::Native> = places.iter().map(|&(batch, row)| sources[batch as usize][row as usize]).collect();
-    Arc::new(
-        PrimitiveArray::<T>::new(values.into(), nulls(arrays, places)).with_data_type(arrays[0].data_type().clone()),
-    )
+    let array = PrimitiveArray::<T>::new(values.into(), nulls(arrays, places));
+    Arc::new(array.with_data_type(arrays[0].data_type().clone()))
+}
+
+/// The two buffers of a string or binary array.
+struct ByteSource<'a> {
+    offsets: &'a [i32],
+    data: &'a [u8],
 }
 
 fn bytes<T: ByteArrayType<Offset = i32>>(arrays: &[&dyn Array], places: &[Place]) -> Result<ArrayRef> {
-    let sources: Vec<(&[i32], &[u8])> = arrays
+    let sources: Vec<ByteSource> = arrays
         .iter()
         .map(|array| array.as_bytes::<T>())
-        .map(|array| (array.value_offsets(), array.value_data()))
+        .map(|array| ByteSource { offsets: array.value_offsets(), data: array.value_data() })
         .collect();
     let mut starts = vec![0; places.len()];
     let mut offsets = vec![0; places.len() + 1];
     let mut total = 0;
     let mut longest = 0;
     for ((&(batch, row), start), end) in places.iter().zip(&mut starts).zip(&mut offsets[1..]) {
-        let ends = &sources[batch as usize].0[row as usize..row as usize + 2];
+        let ends = &sources[batch as usize].offsets[row as usize..row as usize + 2];
         let length = (ends[1] - ends[0]) as usize;
         total += length;
         longest = length.max(longest);
@@ -70,19 +80,21 @@ fn bytes<T: ByteArrayType<Offset = i32>>(arrays: &[&dyn Array], places: &[Place]
     }
     i32::try_from(total).map_err(|_| ArrowError::OffsetOverflowError(total))?;
 
-    let values = places.iter().zip(starts).map(|(&(batch, _), start)| &sources[batch as usize].1[start as usize..]);
+    let values = places.iter().zip(starts).map(|(&(batch, _), start)| &sources[batch as usize].data[start as usize..]);
     let data = match longest {
-        ..=1 => joined::<1>(values, &offsets),
-        2..=16 => joined::<16>(values, &offsets),
-        17..=32 => joined::<32>(values, &offsets),
-        _ => joined::<48>(values, &offsets),
+        ..=1 => copy_values::<1>(values, &offsets),
+        2..=16 => copy_values::<16>(values, &offsets),
+        17..=32 => copy_values::<32>(values, &offsets),
+        _ => copy_values::<48>(values, &offsets),
     };
-    Ok(Arc::new(GenericByteArray::<T>::try_new(OffsetBuffer::new(offsets.into()), data.into(), nulls(arrays, places))?))
+    let offsets = OffsetBuffer::new(offsets.into());
+    let array = GenericByteArray::<T>::try_new(offsets, data.into(), nulls(arrays, places))?;
+    Ok(Arc::new(array))
 }
 
 /// The start of each source, put between two of `offsets`. A value up to `BLOCK` long is copied as a block of
 /// exactly that length, which needs no call. It runs past its end, over bytes that the next value overwrites.
-fn joined<'a, const BLOCK: usize>(sources: impl Iterator<Item = &'a [u8]>, offsets: &[i32]) -> Vec<u8> {
+fn copy_values<'a, const BLOCK: usize>(sources: impl Iterator<Item = &'a [u8]>, offsets: &[i32]) -> Vec<u8> {
     let total = offsets[offsets.len() - 1] as usize;
     let mut data = vec![0; total + BLOCK];
     for (source, ends) in sources.zip(offsets.windows(2)) {

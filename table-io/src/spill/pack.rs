@@ -9,6 +9,8 @@
 //! integers      least (8) | width (1) | value - least (width each)
 //! the others    one Arrow IPC stream, at the end
 //! ```
+//!
+//! The integers 1000, 1003 and 1200 take 8 + 1 + 3 bytes: the least is 1000, and 0, 3 and 200 fit in a byte each.
 
 use std::ops::Range;
 
@@ -24,8 +26,9 @@ use zorder::Place;
 use super::Result;
 use super::gather::{gather, gather_column};
 
+/// How a column without children is packed. Fixed-width values of any type are taken as integers of that width.
 #[derive(Clone, Copy)]
-enum Flat {
+enum FlatEncoding {
     Booleans,
     OneByte,
     TwoBytes,
@@ -34,7 +37,8 @@ enum Flat {
     Strings,
 }
 
-impl Flat {
+impl FlatEncoding {
+    /// `None` for a column that goes into the Arrow IPC stream.
     fn of(data_type: &DataType) -> Option<Self> {
         match (data_type, data_type.primitive_width()) {
             (DataType::Boolean, _) => Some(Self::Booleans),
@@ -53,104 +57,132 @@ impl Flat {
 /// A chunk for each range of `places`, with its rows in that order. The batches have one schema.
 pub(crate) fn pack(batches: &[RecordBatch], places: &[Place], ranges: &[Range<usize>]) -> Result<Vec<Vec<u8>>> {
     let mut chunks = vec![Vec::new(); ranges.len()];
-    let mut others = Vec::new();
-    for (column, field) in batches.iter().take(1).flat_map(|batch| batch.schema_ref().fields()).enumerate() {
-        let Some(flat) = Flat::of(field.data_type()) else {
-            others.push(column);
+    let Some(first_batch) = batches.first() else { return Ok(chunks) };
+    let mut ipc_columns = Vec::new();
+    for (column, field) in first_batch.schema_ref().fields().iter().enumerate() {
+        let Some(encoding) = FlatEncoding::of(field.data_type()) else {
+            ipc_columns.push(column);
             continue;
         };
-        let values = gather_column(batches, column, places)?;
-        let values = if matches!(flat, Flat::Booleans) { cast(&values, &DataType::Int8)? } else { values }.to_data();
+        let mut values = gather_column(batches, column, places)?;
+        if matches!(encoding, FlatEncoding::Booleans) {
+            values = cast(&values, &DataType::Int8)?;
+        }
+        let values = values.to_data();
         for (chunk, rows) in chunks.iter_mut().zip(ranges) {
-            put_flat(chunk, flat, &values, rows.clone());
+            pack_column(chunk, encoding, &values, rows.clone());
         }
     }
-    if !others.is_empty() {
-        let others = batches.iter().map(|batch| batch.project(&others)).collect::<Result<Vec<_>>>()?;
+    if !ipc_columns.is_empty() {
+        let ipc_batches = batches.iter().map(|batch| batch.project(&ipc_columns)).collect::<Result<Vec<_>>>()?;
         for (chunk, rows) in chunks.iter_mut().zip(ranges) {
-            let own = gather(&others, &places[rows.clone()])?;
-            StreamWriter::try_new(chunk, own.schema_ref())?.write(&own)?;
+            let chunk_rows = gather(&ipc_batches, &places[rows.clone()])?;
+            StreamWriter::try_new(chunk, chunk_rows.schema_ref())?.write(&chunk_rows)?;
         }
     }
     Ok(chunks)
 }
 
-fn put_flat(chunk: &mut Vec<u8>, flat: Flat, values: &ArrayData, rows: Range<usize>) {
+fn pack_column(chunk: &mut Vec<u8>, encoding: FlatEncoding, values: &ArrayData, rows: Range<usize>) {
     fn numbers<T: ArrowNativeType + Ord + Into<i64>>(chunk: &mut Vec<u8>, values: &ArrayData, rows: Range<usize>) {
-        put_integers(chunk, values.buffer::<T>(0)[rows].iter().copied());
+        pack_integers(chunk, values.buffer::<T>(0)[rows].iter().copied());
     }
     chunk.push(u8::from(values.nulls().is_some()));
     if let Some(nulls) = values.nulls() {
-        chunk.extend_from_slice(&nulls.inner().slice(rows.start, rows.len()).sliced()[..rows.len().div_ceil(8)]);
+        let validity = nulls.inner().slice(rows.start, rows.len()).sliced();
+        chunk.extend_from_slice(&validity[..rows.len().div_ceil(8)]);
     }
-    match flat {
-        Flat::Booleans | Flat::OneByte => numbers::<i8>(chunk, values, rows),
-        Flat::TwoBytes => numbers::<i16>(chunk, values, rows),
-        Flat::FourBytes => numbers::<i32>(chunk, values, rows),
-        Flat::EightBytes => numbers::<i64>(chunk, values, rows),
-        Flat::Strings => {
-            let ends = &values.buffer::<i32>(0)[rows.start..=rows.end];
-            put_integers(chunk, ends.iter().zip(&ends[1..]).map(|(start, end)| end - start));
-            chunk.extend_from_slice(&values.buffers()[1][ends[0] as usize..ends[rows.len()] as usize]);
+    match encoding {
+        FlatEncoding::Booleans | FlatEncoding::OneByte => numbers::<i8>(chunk, values, rows),
+        FlatEncoding::TwoBytes => numbers::<i16>(chunk, values, rows),
+        FlatEncoding::FourBytes => numbers::<i32>(chunk, values, rows),
+        FlatEncoding::EightBytes => numbers::<i64>(chunk, values, rows),
+        FlatEncoding::Strings => {
+            let offsets = &values.buffer::<i32>(0)[rows.start..=rows.end];
+            let lengths = offsets.iter().zip(&offsets[1..]).map(|(start, end)| end - start);
+            pack_integers(chunk, lengths);
+            let text_range = offsets[0] as usize..offsets[rows.len()] as usize;
+            chunk.extend_from_slice(&values.buffers()[1][text_range]);
         }
     }
 }
 
 /// What is left to unpack of a chunk.
-pub(crate) struct Packed<'a> {
+pub(crate) struct PackedChunk<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) rows: usize,
 }
 
 /// The rows of these chunks, one after another.
-pub(crate) fn unpack(chunks: &mut [Packed], schema: SchemaRef) -> Result<RecordBatch> {
-    let types = schema.fields().iter().map(|field| field.data_type());
-    let flats = types.map(|data_type| Flat::of(data_type).map(|flat| take_flat(chunks, flat, data_type)).transpose());
-    let flats: Vec<Option<ArrayRef>> = flats.collect::<Result<_>>()?;
-    let mut others = Vec::new();
-    for chunk in chunks.iter().filter(|chunk| !chunk.bytes.is_empty()) {
-        others.extend(StreamReader::try_new(chunk.bytes, None)?.next().transpose()?);
+pub(crate) fn unpack(chunks: &mut [PackedChunk], schema: SchemaRef) -> Result<RecordBatch> {
+    // One entry for each field: `None` where the column is in the IPC stream.
+    let mut flat_columns: Vec<Option<ArrayRef>> = Vec::new();
+    for field in schema.fields() {
+        let column = match FlatEncoding::of(field.data_type()) {
+            Some(encoding) => Some(unpack_column(chunks, encoding, field.data_type())?),
+            None => None,
+        };
+        flat_columns.push(column);
     }
-    let others = others.first().map(|first| concat_batches(first.schema_ref(), &others)).transpose()?;
-    let mut others = others.iter().flat_map(RecordBatch::columns).cloned();
-    RecordBatch::try_new(schema, flats.into_iter().filter_map(|flat| flat.or_else(|| others.next())).collect())
+    let ipc_batch = unpack_ipc_streams(chunks)?;
+    let mut ipc_columns = ipc_batch.iter().flat_map(RecordBatch::columns).cloned();
+    let columns = flat_columns.into_iter().filter_map(|flat| flat.or_else(|| ipc_columns.next())).collect();
+    RecordBatch::try_new(schema, columns)
 }
 
-fn take_flat(chunks: &mut [Packed], flat: Flat, data_type: &DataType) -> Result<ArrayRef> {
+/// What the chunks hold after their flat columns, as one batch. `None` if every column is flat.
+fn unpack_ipc_streams(chunks: &[PackedChunk]) -> Result<Option<RecordBatch>> {
+    let mut batches = Vec::new();
+    for chunk in chunks.iter().filter(|chunk| !chunk.bytes.is_empty()) {
+        if let Some(batch) = StreamReader::try_new(chunk.bytes, None)?.next() {
+            batches.push(batch?);
+        }
+    }
+    let Some(first) = batches.first() else { return Ok(None) };
+    concat_batches(first.schema_ref(), &batches).map(Some)
+}
+
+fn unpack_column(chunks: &mut [PackedChunk], encoding: FlatEncoding, data_type: &DataType) -> Result<ArrayRef> {
     let rows = chunks.iter().map(|chunk| chunk.rows).sum();
     let mut validity = BooleanBufferBuilder::new(rows);
     for chunk in chunks.iter_mut() {
-        match take(&mut chunk.bytes, 1)? {
+        match take_bytes(&mut chunk.bytes, 1)? {
             [0] => validity.append_n(chunk.rows, true),
-            _ => validity.append_packed_range(0..chunk.rows, take(&mut chunk.bytes, chunk.rows.div_ceil(8))?),
+            _ => validity.append_packed_range(0..chunk.rows, take_bytes(&mut chunk.bytes, chunk.rows.div_ceil(8))?),
         }
     }
-    let buffers: Vec<Buffer> = match flat {
-        Flat::Booleans => vec![take_all(chunks, Vec::new(), |value| value != 0)?.into_iter().collect()],
-        Flat::OneByte => vec![take_all(chunks, Vec::new(), |value| value as i8)?.into()],
-        Flat::TwoBytes => vec![take_all(chunks, Vec::new(), |value| value as i16)?.into()],
-        Flat::FourBytes => vec![take_all(chunks, Vec::new(), |value| value as i32)?.into()],
-        Flat::EightBytes => vec![take_all(chunks, Vec::new(), |value| value)?.into()],
-        Flat::Strings => {
-            let mut end = 0i32;
-            let mut row = 0;
-            let ends = take_all(chunks, vec![0], |length| {
-                end = end.wrapping_add(length as i32);
-                end
-            })?;
-            let texts = chunks.iter_mut().map(|chunk| {
-                row += chunk.rows;
-                take(&mut chunk.bytes, ends[row].wrapping_sub(ends[row - chunk.rows]) as usize)
-            });
-            let texts = texts.collect::<Result<Vec<_>>>()?.concat();
-            vec![ends.into(), texts.into()]
-        }
+    let buffers: Vec<Buffer> = match encoding {
+        FlatEncoding::Booleans => vec![unpack_integers(chunks, Vec::new(), |value| value != 0)?.into_iter().collect()],
+        FlatEncoding::OneByte => vec![unpack_integers(chunks, Vec::new(), |value| value as i8)?.into()],
+        FlatEncoding::TwoBytes => vec![unpack_integers(chunks, Vec::new(), |value| value as i16)?.into()],
+        FlatEncoding::FourBytes => vec![unpack_integers(chunks, Vec::new(), |value| value as i32)?.into()],
+        FlatEncoding::EightBytes => vec![unpack_integers(chunks, Vec::new(), |value| value)?.into()],
+        FlatEncoding::Strings => unpack_strings(chunks)?,
     };
     let nulls = Some(validity.finish().into());
-    ArrayData::builder(data_type.clone()).len(rows).nulls(nulls).buffers(buffers).build().map(make_array)
+    let data = ArrayData::builder(data_type.clone()).len(rows).nulls(nulls).buffers(buffers).build()?;
+    Ok(make_array(data))
 }
 
-fn put_integers<T: Copy + Ord + Into<i64>>(chunk: &mut Vec<u8>, values: impl ExactSizeIterator<Item = T> + Clone) {
+/// The two buffers of a string column: offsets and text. The lengths 2, 0, 3 give the offsets 0, 2, 2, 5.
+fn unpack_strings(chunks: &mut [PackedChunk]) -> Result<Vec<Buffer>> {
+    let mut end = 0i32;
+    let offsets = unpack_integers(chunks, vec![0], |length| {
+        end = end.wrapping_add(length as i32);
+        end
+    })?;
+    let mut texts = Vec::new();
+    let mut first_row = 0;
+    for chunk in chunks {
+        let end_row = first_row + chunk.rows;
+        let text_length = offsets[end_row].wrapping_sub(offsets[first_row]) as usize;
+        texts.push(take_bytes(&mut chunk.bytes, text_length)?);
+        first_row = end_row;
+    }
+    Ok(vec![offsets.into(), texts.concat().into()])
+}
+
+fn pack_integers<T: Copy + Ord + Into<i64>>(chunk: &mut Vec<u8>, values: impl ExactSizeIterator<Item = T> + Clone) {
     fn put<const WIDTH: usize>(chunk: &mut Vec<u8>, excesses: impl ExactSizeIterator<Item = i64>) {
         chunk.push(WIDTH as u8);
         let start = chunk.len();
@@ -159,9 +191,13 @@ fn put_integers<T: Copy + Ord + Into<i64>>(chunk: &mut Vec<u8>, values: impl Exa
             room.copy_from_slice(&excess.to_le_bytes()[..WIDTH]);
         }
     }
-    let first = values.clone().next();
-    let bounds = first.map(|first| values.clone().fold((first, first), |(least, most), n| (least.min(n), most.max(n))));
-    let (least, most) = bounds.map_or((0, 0), |(least, most)| (least.into(), most.into()));
+    let (least, most): (i64, i64) = match values.clone().next() {
+        Some(first) => {
+            let (least, most) = values.clone().fold((first, first), |(least, most), n| (least.min(n), most.max(n)));
+            (least.into(), most.into())
+        }
+        None => (0, 0),
+    };
     let excesses = values.map(|value| value.into().wrapping_sub(least));
     chunk.extend(least.to_le_bytes());
     match most.abs_diff(least) {
@@ -173,16 +209,20 @@ fn put_integers<T: Copy + Ord + Into<i64>>(chunk: &mut Vec<u8>, values: impl Exa
 }
 
 /// Adds the next integers of every chunk to `values`, as `convert` makes them.
-fn take_all<T>(chunks: &mut [Packed], mut values: Vec<T>, mut convert: impl FnMut(i64) -> T) -> Result<Vec<T>> {
+fn unpack_integers<T>(
+    chunks: &mut [PackedChunk],
+    mut values: Vec<T>,
+    mut convert: impl FnMut(i64) -> T,
+) -> Result<Vec<T>> {
     fn numbers<const WIDTH: usize>(bytes: &[u8]) -> impl Iterator<Item = i64> {
         let widened = |low: &[u8; WIDTH]| std::array::from_fn(|place| low.get(place).copied().unwrap_or(0));
         bytes.as_chunks::<WIDTH>().0.iter().map(move |low| i64::from_le_bytes(widened(low)))
     }
     values.reserve_exact(chunks.iter().map(|chunk| chunk.rows).sum());
-    for Packed { bytes, rows } in chunks {
-        let [least] = take_numbers(bytes)?;
-        let width = usize::from(take(bytes, 1)?[0]);
-        let packed = take(bytes, *rows * width)?;
+    for PackedChunk { bytes, rows } in chunks {
+        let [least] = take_u64s(bytes)?;
+        let width = usize::from(take_bytes(bytes, 1)?[0]);
+        let packed = take_bytes(bytes, *rows * width)?;
         let restore = |excess: i64| convert(excess.wrapping_add(least as i64));
         match width {
             1 => values.extend(numbers::<1>(packed).map(restore)),
@@ -194,11 +234,13 @@ fn take_all<T>(chunks: &mut [Packed], mut values: Vec<T>, mut convert: impl FnMu
     Ok(values)
 }
 
-pub(crate) fn take_numbers<const N: usize>(bytes: &mut &[u8]) -> Result<[u64; N]> {
-    let numbers = take(bytes, 8 * N)?.as_chunks().0;
+/// Removes `N` little-endian numbers from the front of `bytes`.
+pub(crate) fn take_u64s<const N: usize>(bytes: &mut &[u8]) -> Result<[u64; N]> {
+    let numbers = take_bytes(bytes, 8 * N)?.as_chunks().0;
     Ok(std::array::from_fn(|place| u64::from_le_bytes(numbers[place])))
 }
 
-pub(crate) fn take<'a>(bytes: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
+/// Removes `length` bytes from the front of `bytes`.
+pub(crate) fn take_bytes<'a>(bytes: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
     bytes.split_off(..length).ok_or_else(|| ArrowError::IpcError("a spilled chunk is cut short".into()))
 }

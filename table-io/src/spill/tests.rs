@@ -9,7 +9,7 @@ use zorder::Place;
 
 use super::cells::Cells;
 use super::gather::gather;
-use super::pack::{Packed, pack, unpack};
+use super::pack::{PackedChunk, pack, unpack};
 
 fn ints(values: &[i64]) -> ArrayRef {
     Arc::new(Int64Array::from(values.to_vec()))
@@ -97,7 +97,7 @@ fn packed_rows_come_back_the_same() {
             let unpacked = |share: usize| {
                 let packed = chunks.iter().zip(&ranges);
                 let packed =
-                    packed.map(|(bytes, rows)| Packed { bytes: &bytes[..bytes.len() / share], rows: rows.len() });
+                    packed.map(|(bytes, rows)| PackedChunk { bytes: &bytes[..bytes.len() / share], rows: rows.len() });
                 unpack(&mut packed.collect::<Vec<_>>(), batch.schema())
             };
             assert!(unpacked(1).unwrap() == batch && unpacked(2).is_err());

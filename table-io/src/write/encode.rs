@@ -57,10 +57,11 @@ pub(super) struct FileSchema {
     pub(super) descriptor: SchemaDescriptor,
 }
 
+/// Turns batches into the bytes of one file, a row group at a time.
 pub(super) struct Encoder<'a> {
     resources: &'a Resources,
     file: SerializedFileWriter<Blocks>,
-    columns: Vec<TopColumn<'a>>,
+    columns: Vec<ColumnEncoder<'a>>,
     /// With very many columns, their encoders together outweigh the rows. The rows then wait here, and
     /// each column is encoded and closed in one go.
     backlog: Option<Vec<RecordBatch>>,
@@ -71,8 +72,16 @@ pub(super) struct Encoder<'a> {
     pub(super) pending_rows: usize,
 }
 
-/// A top-level field with its leaves.
-struct TopColumn<'a> {
+/// What is left of a file after its last row group.
+pub(super) struct FileEnd {
+    /// The last bytes to store.
+    pub(super) tail: PutPayload,
+    pub(super) footer: ParquetMetaData,
+    pub(super) stats: FileStats,
+}
+
+/// Encodes a top-level field, with a writer for each of its leaves.
+struct ColumnEncoder<'a> {
     field: &'a ArrowField,
     /// A column has a factory of its own, so that its encoders exist only while it has rows to encode.
     factory: ArrowRowGroupWriterFactory,
@@ -91,11 +100,12 @@ impl<'a> Encoder<'a> {
         row_group_bytes: Option<usize>,
     ) -> Result<Self> {
         let root = schema.descriptor.root_schema_ptr();
-        let top = |(place, field): (usize, _)| {
-            let alone =
-                ParquetType::group_type_builder(root.name()).with_fields(vec![root.get_fields()[place].clone()]);
-            let file = SerializedFileWriter::new(std::io::sink(), alone.build()?.into(), properties.clone())?;
-            Ok(TopColumn {
+        let column_encoder = |(place, field): (usize, _)| {
+            let stored_field = root.get_fields()[place].clone();
+            let one_field_schema =
+                ParquetType::group_type_builder(root.name()).with_fields(vec![stored_field]).build()?;
+            let file = SerializedFileWriter::new(std::io::sink(), one_field_schema.into(), properties.clone())?;
+            Ok(ColumnEncoder {
                 field,
                 factory: ArrowRowGroupWriterFactory::new(&file, schema.stored.project(&[place])?.into()),
                 writers: Vec::new(),
@@ -105,10 +115,10 @@ impl<'a> Encoder<'a> {
                 time_taken: Duration::ZERO,
             })
         };
-        let columns = schema.fields.iter().enumerate().map(top).collect::<Result<Vec<_>>>()?;
+        let columns = schema.fields.iter().enumerate().map(column_encoder).collect::<Result<Vec<_>>>()?;
         let file = SerializedFileWriter::new(Blocks::new(), root, properties)?;
-        let backlog =
-            (schema.descriptor.num_columns() * COLUMN_MEMORY > resources.memory.per_thread() / 3).then(Vec::new);
+        let encoders_memory = schema.descriptor.num_columns() * COLUMN_MEMORY;
+        let backlog = if encoders_memory > row_group_memory(resources) { Some(Vec::new()) } else { None };
         Ok(Self { resources, file, columns, backlog, backlog_bytes: 0, row_group_bytes, pending_rows: 0 })
     }
 
@@ -131,6 +141,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// A column's writer counts from the start of each call, so a call that spans the end of a page would overfill it.
+    /// With pages of 100 rows and 70 rows pending, a batch of 150 is cut into 30, 100 and 20.
     fn cut_at_page_ends(&self, batch: &RecordBatch) -> Vec<RecordBatch> {
         let page_rows = self.file.properties().data_page_row_count_limit();
         let mut pieces = Vec::new();
@@ -145,21 +156,22 @@ impl<'a> Encoder<'a> {
     }
 
     /// The slowest columns so far go first, so that no thread ends up alone with one.
-    fn each_column(&mut self, work: impl Fn(&mut TopColumn) -> Result<()> + Sync) -> Result<()> {
+    fn each_column(&mut self, work: impl Fn(&mut ColumnEncoder) -> Result<()> + Sync) -> Result<()> {
         let mut columns: Vec<_> = self.columns.iter_mut().collect();
         columns.sort_by_key(|column| Reverse(column.time_taken));
-        let timed = |column: &mut TopColumn| {
+        let timed = |column: &mut ColumnEncoder| {
             let started = Instant::now();
-            work(column).map(|()| column.time_taken += started.elapsed())
+            work(column)?;
+            column.time_taken += started.elapsed();
+            Ok(())
         };
         self.resources.pool.map(self.resources.pool.threads(), columns.into_iter(), timed).map(drop)
     }
 
     /// Whether the row group in progress has used up its memory, or reached its size.
     pub(super) fn is_full(&self) -> bool {
-        let encoded: usize =
-            self.columns.iter().flat_map(|column| &column.writers).map(ArrowColumnWriter::memory_size).sum();
-        self.backlog_bytes + encoded > self.resources.memory.per_thread() / 3 || self.free_bytes() == Some(0)
+        let encoded: usize = self.leaf_writers().map(ArrowColumnWriter::memory_size).sum();
+        self.backlog_bytes + encoded > row_group_memory(self.resources) || self.free_bytes() == Some(0)
     }
 
     /// How many of these rows to write before asking [`Self::is_full`] again. Encoded rows are seldom larger than
@@ -171,10 +183,13 @@ impl<'a> Encoder<'a> {
     }
 
     fn free_bytes(&self) -> Option<usize> {
-        let most = self.row_group_bytes?;
-        let writers = self.columns.iter().flat_map(|column| &column.writers);
-        let encoded: usize = writers.map(ArrowColumnWriter::get_estimated_total_bytes).sum();
-        Some(most.saturating_sub(self.backlog_bytes + encoded))
+        let limit = self.row_group_bytes?;
+        let encoded: usize = self.leaf_writers().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+        Some(limit.saturating_sub(self.backlog_bytes + encoded))
+    }
+
+    fn leaf_writers(&self) -> impl Iterator<Item = &ArrowColumnWriter> {
+        self.columns.iter().flat_map(|column| &column.writers)
     }
 
     /// The bytes of the finished row groups.
@@ -188,7 +203,10 @@ impl<'a> Encoder<'a> {
             let backlog = self.backlog.as_mut().map(std::mem::take).unwrap_or_default();
             self.backlog_bytes = 0;
             self.each_column(|column| {
-                backlog.iter().try_for_each(|batch| column.write(batch)).and_then(|()| column.close())
+                for batch in &backlog {
+                    column.write(batch)?;
+                }
+                column.close()
             })?;
             let mut group = self.file.next_row_group()?;
             for chunk in self.columns.iter_mut().flat_map(|column| column.chunks.drain(..)) {
@@ -199,16 +217,21 @@ impl<'a> Encoder<'a> {
         Ok(self.file.inner_mut().take())
     }
 
-    /// Ends a file whose last row group has ended: its last bytes, its footer and its statistics.
-    pub(super) fn finish(mut self) -> Result<(PutPayload, ParquetMetaData, FileStats)> {
+    /// Ends a file whose last row group has ended.
+    pub(super) fn finish(mut self) -> Result<FileEnd> {
         let footer = self.file.finish()?;
-        let stats =
-            self.columns.into_iter().flat_map(|column| column.collectors).map(ColumnCollector::finish).collect();
-        Ok((self.file.inner_mut().take(), footer, stats))
+        let collectors = self.columns.into_iter().flat_map(|column| column.collectors);
+        let stats = collectors.map(ColumnCollector::finish).collect();
+        Ok(FileEnd { tail: self.file.inner_mut().take(), footer, stats })
     }
 }
 
-impl TopColumn<'_> {
+/// The memory that the row group in progress may take.
+fn row_group_memory(resources: &Resources) -> usize {
+    resources.memory.per_thread() / 3
+}
+
+impl ColumnEncoder<'_> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         if self.writers.is_empty() {
             // The row group's number matters only to encryption.
@@ -231,17 +254,8 @@ impl TopColumn<'_> {
         for writer in self.writers.drain(..) {
             let mut chunk = writer.close()?;
             let closed = chunk.close_mut();
-            let unbounded = match closed.metadata.statistics() {
-                Some(Statistics::Float(stats)) => {
-                    Some(Statistics::float(None, None, None, stats.null_count_opt(), false))
-                }
-                Some(Statistics::Double(stats)) => {
-                    Some(Statistics::double(None, None, None, stats.null_count_opt(), false))
-                }
-                _ => None,
-            };
             if self.has_nan
-                && let Some(unbounded) = unbounded
+                && let Some(unbounded) = closed.metadata.statistics().and_then(without_float_bounds)
             {
                 closed.metadata = closed.metadata.clone().into_builder().set_statistics(unbounded).build()?;
                 closed.column_index = None;
@@ -250,6 +264,15 @@ impl TopColumn<'_> {
         }
         self.has_nan = false;
         Ok(())
+    }
+}
+
+/// The statistics of a float chunk with only their null count. `None` for any other type.
+fn without_float_bounds(statistics: &Statistics) -> Option<Statistics> {
+    match statistics {
+        Statistics::Float(stats) => Some(Statistics::float(None, None, None, stats.null_count_opt(), false)),
+        Statistics::Double(stats) => Some(Statistics::double(None, None, None, stats.null_count_opt(), false)),
+        _ => None,
     }
 }
 

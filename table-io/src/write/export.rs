@@ -41,7 +41,7 @@ pub fn export(
         }
     }
     store(encoder.end_row_group()?)?;
-    let (footer, ..) = encoder.finish()?;
+    let footer = encoder.finish()?.tail;
     store(footer)?;
     file.flush()?;
     Ok(rows)

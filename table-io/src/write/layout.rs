@@ -36,6 +36,7 @@ const DISTINCT_SAMPLE_ROWS: usize = 4096;
 
 const BLOOM_FALSE_POSITIVES: f64 = 0.01;
 
+/// What all new files of one operation share: their columns, and which get statistics and Bloom filters.
 pub(super) struct Layout<'a> {
     pub(super) table: &'a TableInfo,
     pub(super) schema: FileSchema,
@@ -107,19 +108,19 @@ impl<'a> Layout<'a> {
         let sample = first.slice(0, first.num_rows().min(DISTINCT_SAMPLE_ROWS));
         for (id, column) in self.table.schema.leaves().filter(|(_, column)| column.field.ty.is_orderable()) {
             let path = || ColumnPath::new(column.physical_path.clone());
-            let own = asked.columns.get(&id).copied().unwrap_or_default();
-            let has_dictionary = match own.has_dictionary {
+            let column_settings = asked.columns.get(&id).copied().unwrap_or_default();
+            let has_dictionary = match column_settings.has_dictionary {
                 Some(has_dictionary) => has_dictionary,
                 None => !is_mostly_distinct(&column.values_in(&sample)?),
             };
             if !has_dictionary {
                 settings = settings.set_column_dictionary_enabled(path(), false);
             }
-            if own.has_statistics == Some(false) {
+            if column_settings.has_statistics == Some(false) {
                 settings = settings.set_column_statistics_enabled(path(), EnabledStatistics::None);
             }
             if self.bloom_filters.contains(&id) {
-                settings = with_bloom_filter(settings, path(), own, asked.bloom_filter_bytes);
+                settings = with_bloom_filter(settings, path(), column_settings, asked.bloom_filter_bytes);
             }
         }
         Ok(settings.build())
@@ -164,11 +165,12 @@ fn with_bloom_filter(
 
 fn is_mostly_distinct(array: &ArrayRef) -> bool {
     let count = array.len() - array.logical_null_count();
-    let Some(most_repeats) = count.checked_sub((MOSTLY_DISTINCT * count.max(256) as f64) as usize + 1) else {
-        return false;
-    };
+    // Of 1,000 values, 851 must be distinct, which allows 149 repeats.
+    let fewest_distinct = (MOSTLY_DISTINCT * count.max(256) as f64) as usize + 1;
+    let Some(most_repeats) = count.checked_sub(fewest_distinct) else { return false };
     let mut seen = HashSet::with_capacity(count);
-    values_of(array).flatten().filter_map(|value| seen.replace(value)).nth(most_repeats).is_none()
+    let mut repeats = values_of(array).flatten().filter_map(|value| seen.replace(value));
+    repeats.nth(most_repeats).is_none()
 }
 
 /// The logical types that Arrow's types do not imply, by field id.

@@ -13,7 +13,7 @@ use skipping_core::schema::{ColumnId, Field};
 use uuid::Uuid;
 
 use super::checksum::Checksum;
-use super::encode::Encoder;
+use super::encode::{Encoder, FileEnd};
 use super::layout::{Layout, ROW_GROUP_ROWS};
 use super::upload::{Upload, Uploads};
 use crate::arrays::batch_bytes;
@@ -27,6 +27,9 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 
 /// Encodings are chosen on one thread, so a choice serves this many files in a row.
 const FILES_PER_CHOICE: usize = 8;
+
+/// A file is closed at the end of a row group that brings it to this share of its target: 85 MiB of 100.
+const NEARLY_FULL: f64 = 0.85;
 
 /// How large files get.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +70,7 @@ pub struct Cube {
 impl Cube {
     /// A cube that no file belongs to yet.
     pub fn new(layout: u32) -> Self {
+        // 48 bits, which are the 12 hex digits in a file's name.
         Self { layout, id: rand::random::<u64>() >> 16 }
     }
 
@@ -76,12 +80,20 @@ impl Cube {
         let (_, name) = location.rsplit('/').next()?.split_once("part-")?;
         let mut parts = name.split('-').skip(1);
         let layout = u32::from_str_radix(parts.next()?.strip_prefix('z')?, 16).ok()?;
-        Some(Self { layout, id: u64::from_str_radix(parts.next()?, 16).ok()? })
+        let id = u64::from_str_radix(parts.next()?, 16).ok()?;
+        Some(Self { layout, id })
     }
 
     fn mark(self) -> String {
         format!("z{:08x}-{:012x}", self.layout, self.id)
     }
+}
+
+/// A cube, and the number of a file in it.
+#[derive(Clone, Copy)]
+struct PlaceInCube {
+    cube: Cube,
+    number: usize,
 }
 
 /// Finished files, and the checksum of the rows that were handed to their encoders.
@@ -173,7 +185,7 @@ impl<'a> Output<'a> {
     /// The stored bytes of a row, found by encoding these.
     pub fn measure_row(&self, batches: &[RecordBatch]) -> Result<f64> {
         let Some(first) = batches.first() else { return Ok(1.0) };
-        let mut encoder = self.layout.encoder(self.resources, self.layout.properties(first)?.into())?;
+        let mut encoder = self.trial_encoder(first)?;
         batches.iter().try_for_each(|batch| encoder.write(batch))?;
         let rows = encoder.pending_rows;
         encoder.end_row_group()?;
@@ -193,7 +205,7 @@ impl<'a> Output<'a> {
             };
             let encoder = match &mut encoder {
                 Some(encoder) => encoder,
-                none => none.insert(self.layout.encoder(self.resources, self.layout.properties(&batch)?.into())?),
+                none => none.insert(self.trial_encoder(&batch)?),
             };
             while batch.num_rows() > 0 {
                 let rows = encoder.rows_that_fit(&batch);
@@ -205,8 +217,16 @@ impl<'a> Output<'a> {
             }
             Ok(())
         })?;
-        let tail = encoder.map(Encoder::finish).transpose()?.map_or(0, |(tail, ..)| tail.content_length());
-        Ok((bytes + tail) as u64)
+        if let Some(encoder) = encoder {
+            bytes += encoder.finish()?.tail.content_length();
+        }
+        Ok(bytes as u64)
+    }
+
+    /// An encoder whose bytes are only counted, with the settings for a file that starts with these rows.
+    fn trial_encoder(&self, first: &RecordBatch) -> Result<Encoder<'_>> {
+        let properties = self.layout.properties(first)?;
+        self.layout.encoder(self.resources, properties.into())
     }
 
     /// Takes on files that tasks wrote, so that they too are deleted unless they are released.
@@ -224,28 +244,37 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    fn new_location(&self, partition: &Partition, place: Option<(Cube, usize)>) -> String {
+    fn new_location(&self, partition: &Partition, place: Option<PlaceInCube>) -> String {
         let table = self.layout.table;
-        let escaped = |text: &str| {
-            utf8_percent_encode(text, ESCAPED)
-                .scan(0, |length, piece| {
-                    let room = MAX_FOLDER_CHARACTERS.checked_sub(*length)?;
-                    *length += piece.len();
-                    // An escape such as %2F is never cut.
-                    if piece.starts_with('%') { Some(piece) } else { piece.get(..room).or(Some(piece)) }
-                })
-                .collect::<String>()
-        };
-        let folders = table.partition_fields(partition.spec).iter().zip(&partition.values).map(|(field, value)| {
+        let mut folders = String::new();
+        for (field, value) in table.partition_fields(partition.spec).iter().zip(&partition.values) {
             let text = value.as_ref().and_then(|value| value.to_text(&field.ty)).filter(|text| !text.is_empty());
-            format!("{}={}/", escaped(&field.name), escaped(text.as_deref().unwrap_or("__HIVE_DEFAULT_PARTITION__")))
-        });
+            let text = text.as_deref().unwrap_or("__HIVE_DEFAULT_PARTITION__");
+            folders += &format!("{}={}/", escaped_for_folder(&field.name), escaped_for_folder(text));
+        }
         let name = match place {
-            Some((cube, number)) => format!("{number:05}-{}", cube.mark()),
+            Some(PlaceInCube { cube, number }) => format!("{number:05}-{}", cube.mark()),
             None => format!("{:05}", self.next_number.fetch_add(1, Ordering::Relaxed)),
         };
-        table.placement.locate(&folders.collect::<String>(), &format!("part-{name}-{}.parquet", Uuid::new_v4()))
+        table.placement.locate(&folders, &format!("part-{name}-{}.parquet", Uuid::new_v4()))
     }
+}
+
+/// Percent-encodes text, and cuts it to about [`MAX_FOLDER_CHARACTERS`].
+fn escaped_for_folder(text: &str) -> String {
+    let mut escaped = String::new();
+    let mut uncut_length = 0;
+    for piece in utf8_percent_encode(text, ESCAPED) {
+        let Some(room) = MAX_FOLDER_CHARACTERS.checked_sub(uncut_length) else { break };
+        uncut_length += piece.len();
+        // An escape such as %2F is never cut.
+        if piece.starts_with('%') {
+            escaped.push_str(piece);
+        } else {
+            escaped.push_str(piece.get(..room).unwrap_or(piece));
+        }
+    }
+    escaped
 }
 
 impl Drop for Output<'_> {
@@ -262,7 +291,7 @@ pub struct RollingWriter<'a> {
     output: &'a Output<'a>,
     partition: &'a Partition,
     sizing: Sizing,
-    place: Option<(Cube, usize)>,
+    place: Option<PlaceInCube>,
     sort_order: Option<i32>,
     checksum: Option<Checksum>,
     open: Option<OpenFile<'a>>,
@@ -272,6 +301,7 @@ pub struct RollingWriter<'a> {
     finished: Vec<NewFile>,
 }
 
+/// The file that a [`RollingWriter`] is filling.
 struct OpenFile<'a> {
     location: String,
     encoder: Encoder<'a>,
@@ -283,7 +313,7 @@ struct OpenFile<'a> {
 impl<'a> RollingWriter<'a> {
     /// Names the files as the `number`th of a cube.
     pub fn in_cube(self, cube: Cube, number: usize) -> Self {
-        Self { place: Some((cube, number)), ..self }
+        Self { place: Some(PlaceInCube { cube, number }), ..self }
     }
 
     /// Marks the files as following the table's sort order with this id.
@@ -300,7 +330,10 @@ impl<'a> RollingWriter<'a> {
     pub fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
         while batch.num_rows() > 0 {
             self.output.resources.stop.check()?;
-            let mut file = self.open.take().map_or_else(|| self.start(&batch), Ok)?;
+            let mut file = match self.open.take() {
+                Some(file) => file,
+                None => self.start(&batch)?,
+            };
             file.decoded_bytes += batch_bytes(&batch) as u64;
             if self.row_bytes.is_none() && file.decoded_bytes > self.sizing.target_bytes / 2 {
                 self.row_bytes = Some(self.output.measure_row(std::slice::from_ref(&batch))?);
@@ -339,11 +372,12 @@ impl<'a> RollingWriter<'a> {
         file.upload.write(file.encoder.end_row_group()?)?;
         let bytes = file.encoder.bytes_written() as f64;
         self.row_bytes = Some(bytes / file.rows as f64);
-        if bytes >= 0.85 * self.sizing.target_bytes as f64 || Some(file.rows) == self.sizing.max_rows {
-            self.close()
-        } else {
-            Ok(())
+        let is_nearly_full = bytes >= NEARLY_FULL * self.sizing.target_bytes as f64;
+        let has_max_rows = Some(file.rows) == self.sizing.max_rows;
+        if is_nearly_full || has_max_rows {
+            self.close()?;
         }
+        Ok(())
     }
 
     /// Ends the last file.
@@ -354,7 +388,7 @@ impl<'a> RollingWriter<'a> {
 
     fn start(&mut self, first: &RecordBatch) -> Result<OpenFile<'a>> {
         let properties = match self.properties.take() {
-            Some(kept) if !self.finished.len().is_multiple_of(FILES_PER_CHOICE) => kept,
+            Some(previous) if !self.finished.len().is_multiple_of(FILES_PER_CHOICE) => previous,
             _ => self.output.layout.properties(first)?.into(),
         };
         self.properties = Some(properties.clone());
@@ -362,19 +396,14 @@ impl<'a> RollingWriter<'a> {
         let location = output.new_location(self.partition, self.place);
         lock(&output.uncommitted).insert(location.clone());
         let upload = output.uploads.begin(location.clone())?;
-        Ok(OpenFile {
-            location,
-            encoder: output.layout.encoder(output.resources, properties)?,
-            upload,
-            rows: 0,
-            decoded_bytes: 0,
-        })
+        let encoder = output.layout.encoder(output.resources, properties)?;
+        Ok(OpenFile { location, encoder, upload, rows: 0, decoded_bytes: 0 })
     }
 
     fn close(&mut self) -> Result<()> {
         let Some(OpenFile { location, mut encoder, mut upload, .. }) = self.open.take() else { return Ok(()) };
         upload.write(encoder.end_row_group()?)?;
-        let (tail, footer, stats) = encoder.finish()?;
+        let FileEnd { tail, footer, stats } = encoder.finish()?;
         upload.write(tail)?;
         let bytes = upload.finish()?;
 
@@ -382,7 +411,8 @@ impl<'a> RollingWriter<'a> {
         let leaves = self.output.layout.schema.descriptor.columns();
         let stored_bytes = |&id: &ColumnId| {
             let leaf = leaves.iter().position(|leaf| leaf.path().parts() == schema[id].physical_path)?;
-            Some((id, footer.row_groups().iter().map(|group| group.column(leaf).compressed_size() as u64).sum()))
+            let chunk_bytes = footer.row_groups().iter().map(|group| group.column(leaf).compressed_size() as u64);
+            Some((id, chunk_bytes.sum()))
         };
         self.finished.push(NewFile {
             location,
@@ -392,7 +422,7 @@ impl<'a> RollingWriter<'a> {
             column_bytes: stats.keys().filter_map(stored_bytes).collect(),
             stats,
             split_offsets: footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect(),
-            cube: self.place.map(|(cube, _)| cube.mark()),
+            cube: self.place.map(|place| place.cube.mark()),
             sort_order: self.sort_order,
         });
         Ok(())

@@ -41,7 +41,7 @@ impl<'a> Uploads<'a> {
     }
 }
 
-/// Dropping it unfinished abandons the upload.
+/// One file on its way to the store. Dropping it unfinished abandons the upload.
 pub struct Upload<'a> {
     uploads: &'a Uploads<'a>,
     location: String,
@@ -75,9 +75,12 @@ impl Upload<'_> {
         let oldest = {
             let mut ending = lock(ending);
             ending.push_back(resources.io.spawn(store));
-            (ending.len() > resources.pool.threads()).then(|| ending.pop_front()).flatten()
+            if ending.len() > resources.pool.threads() { ending.pop_front() } else { None }
         };
-        oldest.map_or(Ok(()), |oldest| resources.io.wait(oldest)?).map(|()| self.bytes)
+        if let Some(oldest) = oldest {
+            resources.io.wait(oldest)??;
+        }
+        Ok(self.bytes)
     }
 }
 

@@ -44,72 +44,72 @@ pub(super) fn mix(word: u64) -> u64 {
     folded_product(word ^ PI, GOLDEN)
 }
 
-/// Adds each of the array's values, as one more member, to the hash of its row or struct in `wholes`. Gives the sum
-/// of the values' hashes.
-pub(super) fn append_values(array: &dyn Array, wholes: &mut [u64]) -> u64 {
+/// Adds each of the array's values, as one more member, to the hash of its row or struct in `parent_hashes`.
+/// Gives the sum of the values' hashes.
+pub(super) fn append_values(array: &dyn Array, parent_hashes: &mut [u64]) -> u64 {
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-    let to = Wholes { hashes: wholes, nulls };
+    let parents = ParentHashes { hashes: parent_hashes, nulls };
     match array.data_type() {
-        DataType::Null => to.append(std::iter::repeat(NULL)),
-        DataType::Boolean => to.append(array.as_boolean().values().iter().map(u64::from)),
+        DataType::Null => parents.append(std::iter::repeat(NULL)),
+        DataType::Boolean => parents.append(array.as_boolean().values().iter().map(u64::from)),
         DataType::Decimal128(..) => {
             let decimals = array.as_primitive::<Decimal128Type>().values();
-            to.append(decimals.iter().map(|&digits| hash_decimal(digits)))
+            parents.append(decimals.iter().map(|&digits| hash_decimal(digits)))
         }
         DataType::Utf8 => {
             let strings = array.as_string::<i32>();
-            to.append_strings(strings.value_offsets(), strings.value_data())
+            parents.append_strings(strings.value_offsets(), strings.value_data())
         }
         DataType::Binary => {
             let strings = array.as_binary::<i32>();
-            to.append_strings(strings.value_offsets(), strings.value_data())
+            parents.append_strings(strings.value_offsets(), strings.value_data())
         }
         DataType::FixedSizeBinary(_) => {
             let values = array.as_fixed_size_binary();
             let length = values.value_length() as usize;
-            to.append((0..array.len()).map(|row| hash_string(&values.value_data()[row * length..], length)))
+            parents.append((0..array.len()).map(|row| hash_string(&values.value_data()[row * length..], length)))
         }
         DataType::Struct(_) => {
             let mut structs = vec![E; array.len()];
             for member in array.as_struct().columns() {
                 append_values(member, &mut structs);
             }
-            to.append(structs.into_iter().map(mix))
+            parents.append(structs.into_iter().map(mix))
         }
-        DataType::List(_) => to.append_lists(array.as_list::<i32>().offsets(), array.as_list::<i32>().values()),
-        DataType::Map(..) => to.append_lists(array.as_map().offsets(), array.as_map().entries()),
+        DataType::List(_) => parents.append_lists(array.as_list::<i32>().offsets(), array.as_list::<i32>().values()),
+        DataType::Map(..) => parents.append_lists(array.as_map().offsets(), array.as_map().entries()),
         // Every other type of a table is a number or a time. Floats count by their bits.
         number => match number.primitive_width() {
-            Some(1) => to.append_numbers::<i8>(array),
-            Some(2) => to.append_numbers::<i16>(array),
-            Some(4) => to.append_numbers::<i32>(array),
-            _ => to.append_numbers::<i64>(array),
+            Some(1) => parents.append_numbers::<i8>(array),
+            Some(2) => parents.append_numbers::<i16>(array),
+            Some(4) => parents.append_numbers::<i32>(array),
+            _ => parents.append_numbers::<i64>(array),
         },
     }
 }
 
 /// The hashes of rows or structs that are about to get one more member.
-struct Wholes<'a> {
+struct ParentHashes<'a> {
     hashes: &'a mut [u64],
     /// Where that member is null.
     nulls: Option<&'a NullBuffer>,
 }
 
-impl Wholes<'_> {
+impl ParentHashes<'_> {
     #[inline(always)]
     fn append(self, members: impl Iterator<Item = u64>) -> u64 {
         let mut sum = 0u64;
-        let mut add = |whole: &mut u64, member: u64| {
+        let mut add = |parent: &mut u64, member: u64| {
             // The rotation makes the members' order count.
-            *whole = whole.rotate_left(23).wrapping_add(member);
+            *parent = parent.rotate_left(23).wrapping_add(member);
             sum = sum.wrapping_add(member);
         };
         let pairs = self.hashes.iter_mut().zip(members);
         match self.nulls {
-            None => pairs.for_each(|(whole, member)| add(whole, member)),
+            None => pairs.for_each(|(parent, member)| add(parent, member)),
             Some(nulls) => {
-                for ((whole, member), is_valid) in pairs.zip(nulls) {
-                    add(whole, if is_valid { member } else { NULL });
+                for ((parent, member), is_valid) in pairs.zip(nulls) {
+                    add(parent, if is_valid { member } else { NULL });
                 }
             }
         }
@@ -147,8 +147,8 @@ impl Wholes<'_> {
         let mut element_hashes = vec![0; elements.len()];
         append_values(&elements, &mut element_hashes);
         self.append(offsets.windows(2).map(|ends| {
-            let own = &element_hashes[(ends[0] - offsets[0]) as usize..(ends[1] - offsets[0]) as usize];
-            own.iter().fold(E, |hash, element| mix(hash ^ element))
+            let list = &element_hashes[(ends[0] - offsets[0]) as usize..(ends[1] - offsets[0]) as usize];
+            list.iter().fold(E, |hash, element| mix(hash ^ element))
         }))
     }
 }

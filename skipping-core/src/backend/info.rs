@@ -101,9 +101,10 @@ impl TableInfo {
 
     /// Fails unless `other` is a version of this same table.
     pub fn require_same_table(&self, other: &Self) -> Result<()> {
-        let replaced = || {
-            Error::new(ErrorKind::Conflict, format!("{} was replaced by another table; open it again", self.sql_name))
-        };
-        (self.id.is_none() || self.id == other.id).then_some(()).ok_or_else(replaced)
+        if self.id.is_some() && self.id != other.id {
+            let message = format!("{} was replaced by another table; open it again", self.sql_name);
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        Ok(())
     }
 }

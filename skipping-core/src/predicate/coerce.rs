@@ -97,42 +97,67 @@ pub(super) fn compare(comparison: Comparison, left: Typed, right: Typed) -> Resu
     }
 }
 
+/// A constant, moved into an operand's type. For an integer operand, 1.5 has the floor 1 and is not exact.
+struct Floor {
+    /// The greatest value of the type that is not above the constant.
+    value: Value,
+    /// Whether that value equals the constant.
+    is_exact: bool,
+}
+
+impl Floor {
+    fn exact(value: Value) -> Self {
+        Self { value, is_exact: true }
+    }
+
+    fn of_decimal(number: Decimal, scale: u8) -> Self {
+        let beyond_all_values = if number.digits < 0 { i128::MIN } else { i128::MAX };
+        let floor = number.at_scale(i32::from(scale), Rounding::Floor);
+        let ceiling = number.at_scale(i32::from(scale), Rounding::Ceiling);
+        Self { value: Value::Int(floor.unwrap_or(beyond_all_values)), is_exact: floor.is_some() && floor == ceiling }
+    }
+
+    /// The values for which `comparison` with the constant holds.
+    fn values_where(self, comparison: Comparison) -> ValueSet {
+        let above = ValueSet::greater_than(self.value.clone());
+        let (at_least, equal) = if self.is_exact {
+            (ValueSet::at_least(self.value.clone()), ValueSet::only(self.value))
+        } else {
+            (above.clone(), ValueSet::EMPTY)
+        };
+        let parts = [(comparison.less, at_least.complement()), (comparison.equal, equal), (comparison.greater, above)];
+        ValueSet::union(parts.into_iter().filter(|(holds, _)| *holds).map(|(_, set)| set))
+    }
+}
+
 fn compare_with_constant(comparison: Comparison, operand: Typed, constant: Value, ty: Type) -> Result<Expr> {
-    let exact = |number: Decimal, scale: u8| {
-        let beyond = if number.digits < 0 { i128::MIN } else { i128::MAX };
-        let [floor, ceiling] = [Rounding::Floor, Rounding::Ceiling].map(|way| number.at_scale(i32::from(scale), way));
-        (Value::Int(floor.unwrap_or(beyond)), floor.is_some() && floor == ceiling)
-    };
-    // The operand, the greatest value of its type that is not above the constant, and whether they are equal.
-    let (operand, (floor, is_exact)) = match (&constant, &operand.ty) {
+    let (operand, floor) = match (&constant, &operand.ty) {
         (Value::Text(text), Type::Decimal { scale, .. }) => {
             let number = Decimal::parse(text.trim()).ok_or_else(|| not_a(text, &operand.ty))?;
-            (operand.expr, exact(number, *scale))
+            (operand.expr, Floor::of_decimal(number, *scale))
         }
         (Value::Text(text), target) if target.is_orderable() => {
-            (operand.expr, (Value::parse(text, target).ok_or_else(|| not_a(text, target))?, true))
+            let value = Value::parse(text, target).ok_or_else(|| not_a(text, target))?;
+            (operand.expr, Floor::exact(value))
         }
-        (Value::Int(digits), target) if let Some(((_, from), (_, to))) = ty.digits().zip(target.digits()) => {
-            (operand.expr, exact(Decimal { digits: *digits, scale: i32::from(from) }, to))
+        (Value::Int(digits), target)
+            if let Some(((_, from_scale), (_, to_scale))) = ty.digits().zip(target.digits()) =>
+        {
+            let number = Decimal { digits: *digits, scale: i32::from(from_scale) };
+            (operand.expr, Floor::of_decimal(number, to_scale))
         }
-        (Value::Int(ticks), target) if let Some((from, to)) = ty.tick_nanos().zip(target.tick_nanos()) => {
-            let nanos = ticks.saturating_mul(from);
-            (operand.expr, (Value::Int(nanos.div_euclid(to)), nanos.rem_euclid(to) == 0))
+        (Value::Int(ticks), target) if let Some((from_tick, to_tick)) = ty.tick_nanos().zip(target.tick_nanos()) => {
+            let nanos = ticks.saturating_mul(from_tick);
+            let value = Value::Int(nanos.div_euclid(to_tick));
+            (operand.expr, Floor { value, is_exact: nanos.rem_euclid(to_tick) == 0 })
         }
         _ => {
             let (mut both, _) = unify(vec![operand, Typed::constant(constant, ty)])?;
             let Expr::Literal(Some(constant)) = both.remove(1) else { return Ok(Expr::NULL) };
-            (both.remove(0), (constant, true))
+            (both.remove(0), Floor::exact(constant))
         }
     };
-    let above = ValueSet::greater_than(floor.clone());
-    let (at_least, equal) = if is_exact {
-        (ValueSet::at_least(floor.clone()), ValueSet::only(floor))
-    } else {
-        (above.clone(), ValueSet::EMPTY)
-    };
-    let parts = [(comparison.less, at_least.complement()), (comparison.equal, equal), (comparison.greater, above)];
-    Ok(operand.in_set(ValueSet::union(parts.into_iter().filter(|(holds, _)| *holds).map(|(_, set)| set))))
+    Ok(operand.in_set(floor.values_where(comparison)))
 }
 
 /// Brings operands to one type.
@@ -147,13 +172,13 @@ pub(super) fn unify(operands: Vec<Typed>) -> Result<(Vec<Expr>, Type)> {
         return Err(Error::invalid(format!("values of the type {ty} have no order; only IS NULL tests them")));
     }
     let convert = |operand: Typed| {
-        let finer = match (operand.ty.digits().zip(ty.digits()), operand.ty.tick_nanos().zip(ty.tick_nanos())) {
+        let factor = match (operand.ty.digits().zip(ty.digits()), operand.ty.tick_nanos().zip(ty.tick_nanos())) {
             (Some(((_, from), (_, to))), _) => 10i128.pow(u32::from(to - from)),
             (_, Some((from, to))) => from / to,
             _ if operand.ty.is_bytes() => 1,
             _ => return Ok(operand.cast(&ty)?.expr),
         };
-        Ok(if finer == 1 { operand.expr } else { Expr::call(Function::Refine(finer), vec![operand.expr]) })
+        Ok(if factor == 1 { operand.expr } else { Expr::call(Function::Refine(factor), vec![operand.expr]) })
     };
     Ok((operands.into_iter().map(convert).collect::<Result<_>>()?, ty))
 }
@@ -198,10 +223,10 @@ pub(super) fn arithmetic(operator: Arithmetic, left: Typed, right: Typed) -> Res
         Arithmetic::Multiply => (left_whole + right_whole + 1, left_scale + right_scale),
         Arithmetic::Divide => (left_whole + right_scale, (left_scale + right_precision + 1).max(6)),
     };
-    // Past 38 digits Spark gives up decimal places, down to six.
-    let most = i32::from(MAX_DIGITS);
-    let scale = scale.min((most - whole).max(scale.min(6)));
-    let decimal = Type::Decimal { precision: (whole + scale).clamp(1, most) as u8, scale: scale as u8 };
+    // Past 38 digits Spark gives up decimal places, down to six: 30 whole digits and 10 places become 30 and 8.
+    let max_digits = i32::from(MAX_DIGITS);
+    let scale = scale.min((max_digits - whole).max(scale.min(6)));
+    let decimal = Type::Decimal { precision: (whole + scale).clamp(1, max_digits) as u8, scale: scale as u8 };
     let expr = Expr::call(Function::Exact(operator, [left_scale, right_scale, scale]), vec![left.expr, right.expr]);
     Ok(Typed { expr, ty: if integers { Type::Long } else { decimal } })
 }

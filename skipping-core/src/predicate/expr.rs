@@ -10,8 +10,9 @@ use crate::schema::ColumnId;
 use crate::value::Value;
 
 /// An OR with more terms than this becomes a search tree.
-const WIDE: usize = 16;
+const MAX_FLAT_OR_TERMS: usize = 16;
 
+/// An expression whose columns are resolved and whose types are checked.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Expr {
     Column(ColumnId),
@@ -63,6 +64,13 @@ impl Comparison {
             Ordering::Greater => self.greater,
         }
     }
+}
+
+/// The sets that the terms of one AND or OR test the same operand against.
+struct OperandTests {
+    /// How many other operands were tested before its first test.
+    place: usize,
+    sets: Vec<ValueSet>,
 }
 
 impl Expr {
@@ -132,7 +140,7 @@ impl Expr {
     fn junction(mut pending: Vec<Self>, decisive: bool) -> Self {
         let mut others = Vec::new();
         let mut has_null = false;
-        let mut tests: HashMap<Box<Self>, (usize, Vec<ValueSet>)> = HashMap::new();
+        let mut tests: HashMap<Box<Self>, OperandTests> = HashMap::new();
         pending.reverse();
         while let Some(term) = pending.pop() {
             match term {
@@ -142,17 +150,21 @@ impl Expr {
                 Self::Literal(value) => has_null |= value.is_none(),
                 Self::In(operand, set) => {
                     let place = tests.len();
-                    tests.entry(operand).or_insert((place, Vec::new())).1.push(set);
+                    let operand_tests = tests.entry(operand).or_insert(OperandTests { place, sets: Vec::new() });
+                    operand_tests.sets.push(set);
                 }
                 other => others.push(other),
             }
         }
         let mut tests: Vec<_> = tests.into_iter().collect();
-        tests.sort_by_key(|(_, (place, _))| *place);
-        let merged = tests.into_iter().map(|(operand, (_, sets))| {
+        tests.sort_by_key(|(_, operand_tests)| operand_tests.place);
+        let merged = tests.into_iter().map(|(operand, OperandTests { sets, .. })| {
             Self::In(operand, if decisive { ValueSet::union(sets) } else { ValueSet::intersection(sets) })
         });
-        let mut terms: Vec<Self> = merged.chain(others).chain(has_null.then_some(Self::NULL)).collect();
+        let mut terms: Vec<Self> = merged.chain(others).collect();
+        if has_null {
+            terms.push(Self::NULL);
+        }
         match terms.len() {
             0 => Self::boolean(!decisive),
             1 => terms.swap_remove(0),
@@ -202,7 +214,7 @@ impl Expr {
     pub(super) fn indexed(self) -> Self {
         match self {
             Self::And(terms) => Self::And(terms.into_iter().map(Self::indexed).collect()),
-            Self::Or(mut terms) if terms.len() > WIDE => {
+            Self::Or(mut terms) if terms.len() > MAX_FLAT_OR_TERMS => {
                 let mut shared: Vec<ColumnId> = terms[0].required_sets().map(|(column, _)| column).collect();
                 shared.retain(|&column| terms.iter().all(|term| term.required_set(column).is_some()));
                 if let Some(&column) = shared.first() {
@@ -221,16 +233,17 @@ impl Expr {
     /// false, and a null guard that none is true, so the guard never changes the result.
     fn search_tree(mut terms: Vec<Self>, shared: &[ColumnId]) -> Self {
         let guard = |&column: &ColumnId| {
-            Self::Column(column)
-                .in_set(ValueSet::union(terms.iter().filter_map(|term| term.required_set(column).cloned())))
+            let required = terms.iter().filter_map(|term| term.required_set(column).cloned());
+            Self::Column(column).in_set(ValueSet::union(required))
         };
         let mut guarded: Vec<Self> = shared.iter().map(guard).collect();
-        guarded.push(Self::AnyOf(if terms.len() <= 4 || shared.is_empty() {
+        let branches = if terms.len() <= 4 || shared.is_empty() {
             terms
         } else {
             let upper = terms.split_off(terms.len() / 2);
             vec![Self::search_tree(terms, shared), Self::search_tree(upper, shared)]
-        }));
+        };
+        guarded.push(Self::AnyOf(branches));
         Self::And(guarded)
     }
 

@@ -13,6 +13,7 @@ use crate::value::number::{Decimal, MAX_DIGITS, Rounding};
 use crate::value::time::Unit;
 use crate::value::{Value, number, time};
 
+/// An operator on two numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Arithmetic {
     Add,
@@ -22,6 +23,7 @@ pub(super) enum Arithmetic {
     Remainder,
 }
 
+/// A scalar function, with whatever it needs to know of its arguments' types.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Function {
     Float(Arithmetic),
@@ -72,6 +74,7 @@ pub(super) enum Function {
     Matches(Pattern),
 }
 
+/// A regular expression that compares and hashes by its text.
 #[derive(Debug, Clone)]
 pub(super) struct Pattern(pub(super) Regex);
 
@@ -104,9 +107,9 @@ impl Function {
             (Self::Refine(factor), [Int(value)]) => Int(value.saturating_mul(*factor)),
             (Self::RoundFloat(rounding, places), [Float(value)]) => Float(round_float(*value, *rounding, *places)),
             (Self::RoundExact { rounding, scale, places }, [Int(digits)]) => {
-                let kept = *places.min(scale);
-                let digits = Decimal { digits: *digits, scale: *scale }.at_scale(kept, *rounding)?;
-                Int(Decimal { digits, scale: kept }.at_scale(kept.max(0), *rounding)?)
+                let kept_places = *places.min(scale);
+                let digits = Decimal { digits: *digits, scale: *scale }.at_scale(kept_places, *rounding)?;
+                Int(Decimal { digits, scale: kept_places }.at_scale(kept_places.max(0), *rounding)?)
             }
             (Self::Truncate { unit, tick }, [Int(ticks)]) => in_ticks(unit.truncate(ticks.checked_mul(*tick)?)?, tick),
             (Self::Extract { unit, tick }, [Int(ticks)]) => Int(unit.extract(ticks.checked_mul(*tick)?)?),
@@ -184,12 +187,12 @@ fn exact_arithmetic(operator: Arithmetic, [a_scale, b_scale, scale]: [i32; 3], a
     let shift = |digits: i256, places: i32| number::shift(digits, places, Rounding::Nearest);
     let a = i256::from_i128(a);
     let b = i256::from_i128(b);
-    let common = a_scale.max(b_scale);
-    let aligned = || shift(a, common - a_scale).zip(shift(b, common - b_scale));
+    let common_scale = a_scale.max(b_scale);
+    let aligned = || shift(a, common_scale - a_scale).zip(shift(b, common_scale - b_scale));
     let (digits, digits_scale) = match operator {
-        Arithmetic::Add => (aligned().and_then(|(a, b)| a.checked_add(b))?, common),
-        Arithmetic::Subtract => (aligned().and_then(|(a, b)| a.checked_sub(b))?, common),
-        Arithmetic::Remainder => (aligned().and_then(|(a, b)| a.checked_rem(b))?, common),
+        Arithmetic::Add => (aligned().and_then(|(a, b)| a.checked_add(b))?, common_scale),
+        Arithmetic::Subtract => (aligned().and_then(|(a, b)| a.checked_sub(b))?, common_scale),
+        Arithmetic::Remainder => (aligned().and_then(|(a, b)| a.checked_rem(b))?, common_scale),
         Arithmetic::Multiply => (a.checked_mul(b)?, a_scale + b_scale),
         Arithmetic::Divide => (number::divide(shift(a, scale + b_scale - a_scale)?, b, Rounding::Nearest)?, scale),
     };
@@ -208,7 +211,8 @@ fn round_float(value: f64, rounding: Rounding, places: i32) -> f64 {
 fn substring(text: &str, position: i128, length: i128) -> String {
     let start = if position < 0 { text.chars().count() as i128 + position } else { (position - 1).max(0) };
     let index = |place: i128| usize::try_from(place.max(0)).unwrap_or(usize::MAX);
-    text.chars().take(index(start.saturating_add(length))).skip(index(start)).collect()
+    let end = start.saturating_add(length);
+    text.chars().take(index(end)).skip(index(start)).collect()
 }
 
 /// Whether SQL casts between two types.

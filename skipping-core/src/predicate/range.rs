@@ -97,15 +97,16 @@ impl ValueRange {
     }
 
     /// The one value of every row that is not null. Bounds of zero may hide either sign.
-    fn single(&self) -> Option<&Value> {
+    fn single_value(&self) -> Option<&Value> {
         let has_one_value = self.values && !self.nans && self.low == self.high;
         let only = if has_one_value { self.low.as_ref() } else { None };
         only.filter(|value| !matches!(value, Value::Float(number) if *number == 0.0))
     }
 
-    fn ends(&self) -> Option<[&Value; 2]> {
+    fn finite_ends(&self) -> Option<[&Value; 2]> {
         let ends = [self.low.as_ref()?, self.high.as_ref()?];
-        (self.values && !ends.iter().any(|end| matches!(end, Value::Float(end) if end.is_infinite()))).then_some(ends)
+        let has_infinite_end = ends.iter().any(|end| matches!(end, Value::Float(end) if end.is_infinite()));
+        if self.values && !has_infinite_end { Some(ends) } else { None }
     }
 
     /// Whether a row here could be less than one there, leaving nulls aside.
@@ -126,9 +127,10 @@ impl ValueRange {
         if arguments.iter().any(|argument| !argument.values && !argument.nans) {
             return Self::exactly(None);
         }
-        let result = match (arguments.iter().map(Self::single).collect::<Option<Vec<_>>>(), arguments) {
+        let single_values: Option<Vec<_>> = arguments.iter().map(Self::single_value).collect();
+        let result = match (single_values, arguments) {
             (Some(values), _) => Some(Self::exactly(function.apply(&values))),
-            (None, [only]) => only.mapped(function),
+            (None, [only]) => only.of_unary_call(function),
             (None, [left, right]) => Self::of_arithmetic(function, left, right),
             (None, _) => None,
         };
@@ -136,32 +138,38 @@ impl ValueRange {
         Self { nulls: result.nulls || arguments.iter().any(|argument| argument.nulls), ..result }
     }
 
-    fn mapped(&self, function: &Function) -> Option<Self> {
+    fn of_unary_call(&self, function: &Function) -> Option<Self> {
         let of_nans = if self.nans { Self::exactly(function.apply(&[&Value::NAN])) } else { Self::NOTHING };
         if !self.values {
             return Some(of_nans);
         }
-        let at = |end: &Option<Value>| function.apply(&[end.as_ref()?]);
+        let result_at = |end: &Option<Value>| function.apply(&[end.as_ref()?]);
         let (low, high) = match function {
-            Function::Negate => (at(&self.high), at(&self.low)),
+            Function::Negate => (result_at(&self.high), result_at(&self.low)),
             Function::Abs => {
                 let sign = |end: &Option<Value>| end.as_ref().map(|end| end.compare(&zero_like(end)));
                 match (sign(&self.low), sign(&self.high)) {
-                    (Some(Ordering::Greater), _) => (at(&self.low), at(&self.high)),
-                    (_, Some(Ordering::Less)) => (at(&self.high), at(&self.low)),
+                    (Some(Ordering::Greater), _) => (result_at(&self.low), result_at(&self.high)),
+                    (_, Some(Ordering::Less)) => (result_at(&self.high), result_at(&self.low)),
+                    // The range may hold zero: -7 to 3 gives 0 to 7.
                     _ => {
-                        let larger =
-                            at(&self.low).zip(at(&self.high)).map(|(a, b)| std::cmp::max_by(a, b, Value::compare));
-                        (self.low.as_ref().or(self.high.as_ref()).map(zero_like), larger)
+                        let both_ends = result_at(&self.low).zip(result_at(&self.high));
+                        let larger = both_ends.map(|(a, b)| std::cmp::max_by(a, b, Value::compare));
+                        let zero = self.low.as_ref().or(self.high.as_ref()).map(zero_like);
+                        (zero, larger)
                     }
                 }
             }
+            // Months keep their order only within a year: November to February gives 11, 12, 1, 2.
             Function::Extract { unit, tick } if let Some(cycle) = unit.cycle() => {
-                let start = |end: &Value| Function::Truncate { unit: cycle, tick: *tick }.apply(&[end]);
-                let [low, high] = self.ends()?;
-                (start(low)? == start(high)?).then(|| (at(&self.low), at(&self.high)))?
+                let cycle_start = |end: &Value| Function::Truncate { unit: cycle, tick: *tick }.apply(&[end]);
+                let [low, high] = self.finite_ends()?;
+                if cycle_start(low)? != cycle_start(high)? {
+                    return None;
+                }
+                (result_at(&self.low), result_at(&self.high))
             }
-            _ if function.preserves_order() => (at(&self.low), at(&self.high)),
+            _ if function.preserves_order() => (result_at(&self.low), result_at(&self.high)),
             _ => return None,
         };
         // An end without a result means that rows near it may have none.
@@ -170,17 +178,17 @@ impl ValueRange {
     }
 
     /// `+ - * /` take their extremes at the corners. An overflow, an infinity or a possible division
-    /// by zero gives no answer.
+    /// by zero gives no answer. -2 to 3 times 4 to 5 has the corners -8, -10, 12 and 15, so it gives -10 to 15.
     fn of_arithmetic(function: &Function, left: &Self, right: &Self) -> Option<Self> {
         let (Function::Float(operator) | Function::Exact(operator, _)) = function else { return None };
-        let lefts = left.ends()?;
-        let rights = right.ends()?;
-        let spans_zero = right.could_equal(&Self::exactly(Some(zero_like(rights[0]))));
+        let left_ends = left.finite_ends()?;
+        let right_ends = right.finite_ends()?;
+        let spans_zero = right.could_equal(&Self::exactly(Some(zero_like(right_ends[0]))));
         if *operator == Arithmetic::Remainder || (*operator == Arithmetic::Divide && spans_zero) {
             return None;
         }
         let mut result = Self { nans: left.nans || right.nans, ..Self::NOTHING };
-        for corner in lefts.iter().flat_map(|&left| rights.map(|right| [left, right])) {
+        for corner in left_ends.iter().flat_map(|&left| right_ends.map(|right| [left, right])) {
             result = result.widened(Self::exactly(Some(function.apply(&corner)?)));
         }
         Some(result)

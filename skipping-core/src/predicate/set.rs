@@ -25,10 +25,13 @@ impl Border {
         Self { value, above: false }
     }
 
-    /// Nothing lies between two integers, so they share one border.
+    /// Nothing lies between two integers, so they share one border: above 5 is below 6.
     fn above(value: Value) -> Self {
         let next = value.as_int().and_then(|value| value.checked_add(1));
-        next.map_or(Self { value, above: true }, |next| Self::below(Value::Int(next)))
+        match next {
+            Some(next) => Self::below(Value::Int(next)),
+            None => Self { value, above: true },
+        }
     }
 
     fn order(&self, other: &Self) -> Ordering {
@@ -36,7 +39,17 @@ impl Border {
     }
 }
 
+/// A border of one of the sets in a union.
+struct Crossing {
+    border: Border,
+    /// 1 where the set is entered, and -1 where it is left.
+    change: i64,
+}
+
 /// Membership flips at each border, in ascending order.
+///
+/// The borders divide all values into *stretches*, numbered from 0. The integers 3 to 5 have borders below 3 and
+/// below 6: stretch 0 is outside, stretch 1 inside, and stretch 2 outside.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct ValueSet {
     starts_inside: bool,
@@ -68,20 +81,22 @@ impl ValueSet {
     }
 
     pub(super) fn union(sets: impl IntoIterator<Item = Self>) -> Self {
-        let mut depth = 0;
-        let mut steps = Vec::new();
+        // A sweep from low to high, which counts the sets that hold the current value.
+        let mut sets_inside = 0;
+        let mut crossings = Vec::new();
         for set in sets {
-            depth += i64::from(set.starts_inside);
-            let signs = if set.starts_inside { [-1, 1] } else { [1, -1] };
-            steps.extend(set.borders.into_iter().zip(signs.into_iter().cycle()));
+            sets_inside += i64::from(set.starts_inside);
+            let changes = if set.starts_inside { [-1, 1] } else { [1, -1] };
+            let borders = set.borders.into_iter().zip(changes.into_iter().cycle());
+            crossings.extend(borders.map(|(border, change)| Crossing { border, change }));
         }
-        steps.sort_by(|a, b| a.0.order(&b.0));
-        let mut union = Self { starts_inside: depth > 0, borders: Vec::new() };
-        for same_place in steps.chunk_by(|a, b| a.0.order(&b.0).is_eq()) {
-            let was_inside = depth > 0;
-            depth += same_place.iter().map(|(_, sign)| sign).sum::<i64>();
-            if was_inside != (depth > 0) {
-                union.borders.push(same_place[0].0.clone());
+        crossings.sort_by(|a, b| a.border.order(&b.border));
+        let mut union = Self { starts_inside: sets_inside > 0, borders: Vec::new() };
+        for same_place in crossings.chunk_by(|a, b| a.border.order(&b.border).is_eq()) {
+            let was_inside = sets_inside > 0;
+            sets_inside += same_place.iter().map(|crossing| crossing.change).sum::<i64>();
+            if was_inside != (sets_inside > 0) {
+                union.borders.push(same_place[0].border.clone());
             }
         }
         union
@@ -93,7 +108,7 @@ impl ValueSet {
 
     /// The number of borders below a value, given how any other value compares with it.
     #[inline]
-    fn stretch(&self, order: impl Fn(&Value) -> Ordering) -> usize {
+    fn stretch_of(&self, order: impl Fn(&Value) -> Ordering) -> usize {
         self.borders.partition_point(|border| order(&border.value).then(border.above.cmp(&false)).is_le())
     }
 
@@ -103,22 +118,27 @@ impl ValueSet {
 
     #[inline]
     pub(super) fn contains(&self, value: &Value) -> bool {
-        self.is_inside(self.stretch(|other| other.compare(value)))
+        self.is_inside(self.stretch_of(|other| other.compare(value)))
     }
 
     pub(super) fn contains_text(&self, text: &str) -> bool {
-        self.is_inside(self.stretch(|other| other.as_bytes().cmp(text.as_bytes())))
+        self.is_inside(self.stretch_of(|other| other.as_bytes().cmp(text.as_bytes())))
     }
 
+    /// The first and the last stretch that values from `low` to `high` lie in.
     fn stretches(&self, low: Option<&Value>, high: Option<&Value>) -> (usize, usize) {
-        let of = |value: &Value| self.stretch(|other| other.compare(value));
-        (low.map_or(0, of), high.map_or(self.borders.len(), of))
+        let stretch_of = |value: &Value| self.stretch_of(|other| other.compare(value));
+        let first = low.map_or(0, stretch_of);
+        let last = high.map_or(self.borders.len(), stretch_of);
+        (first, last)
     }
 
     /// Whether a value from `low` to `high` can lie inside the set, and whether one can lie outside.
     pub(super) fn overlap(&self, low: Option<&Value>, high: Option<&Value>) -> (bool, bool) {
         let (first, last) = self.stretches(low, high);
-        (first != last || self.is_inside(first), first != last || !self.is_inside(first))
+        let crosses_a_border = first != last;
+        let starts_inside = self.is_inside(first);
+        (crosses_a_border || starts_inside, crosses_a_border || !starts_inside)
     }
 
     /// False only if the members from `low` to `high` are few, and `probe` rejects every one.
@@ -129,21 +149,29 @@ impl ValueSet {
             probes += 1;
             probes > MAX_PROBES || probe(value)
         };
-        (first..=last).filter(|&stretch| self.is_inside(stretch)).any(|stretch| {
-            let start = stretch.checked_sub(1).map(|before| &self.borders[before].value);
-            match (start, self.borders.get(stretch).map(|border| &border.value)) {
-                (Some(Value::Int(start)), Some(Value::Int(end))) => (*start..*end).any(|n| passes(&Value::Int(n))),
-                (Some(start), Some(end)) if start.compare(end).is_eq() => passes(start),
-                _ => true,
-            }
+        let mut inside = (first..=last).filter(|&stretch| self.is_inside(stretch));
+        inside.any(|stretch| match (self.start_of(stretch), self.end_of(stretch)) {
+            (Some(Value::Int(start)), Some(Value::Int(end))) => (*start..*end).any(|n| passes(&Value::Int(n))),
+            (Some(start), Some(end)) if start.compare(end).is_eq() => passes(start),
+            _ => true,
         })
+    }
+
+    /// The value at a stretch's lower border. The first stretch has none.
+    fn start_of(&self, stretch: usize) -> Option<&Value> {
+        let border = stretch.checked_sub(1)?;
+        Some(&self.borders[border].value)
+    }
+
+    /// The value at a stretch's upper border. The last stretch has none.
+    fn end_of(&self, stretch: usize) -> Option<&Value> {
+        self.borders.get(stretch).map(|border| &border.value)
     }
 
     /// The stretches inside the set. An end may itself lie outside.
     pub(super) fn spans(&self) -> Vec<Span> {
-        let border = |place: Option<usize>| Some(self.borders.get(place?)?.value.clone());
         let inside = (0..=self.borders.len()).filter(|&stretch| self.is_inside(stretch));
-        inside.map(|stretch| (border(stretch.checked_sub(1)), border(Some(stretch)))).collect()
+        inside.map(|stretch| (self.start_of(stretch).cloned(), self.end_of(stretch).cloned())).collect()
     }
 
     /// The number of members, if each stands alone.
@@ -153,7 +181,8 @@ impl ValueSet {
             (Some(start), Some(end)) => start.compare(end).is_eq(),
             _ => false,
         };
-        Some(self.spans()).filter(|spans| spans.iter().all(is_point)).map(|spans| spans.len())
+        let spans = self.spans();
+        if spans.iter().all(is_point) { Some(spans.len()) } else { None }
     }
 
     /// Orders sets by where they begin.

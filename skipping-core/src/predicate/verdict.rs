@@ -1,7 +1,8 @@
 //! The one evaluator for manifests, partitions, files, row groups and pages.
 
-use super::expr::Expr;
+use super::expr::{Comparison, Expr};
 use super::range::ValueRange;
+use super::set::ValueSet;
 use crate::schema::ColumnId;
 use crate::value::Value;
 
@@ -35,7 +36,8 @@ pub(super) fn judge(expr: &Expr, facts: &dyn Facts) -> Verdict {
     }
 }
 
-/// Which of the three truth values a condition could have.
+/// Which of the three truth values a condition could have. For `x > 5`, with x from 1 to 9 and never null,
+/// those are `yes` and `no`.
 #[derive(Clone, Copy)]
 struct Truth {
     yes: bool,
@@ -59,55 +61,28 @@ impl Truth {
         }
     }
 
-    fn is_certain(self) -> bool {
+    fn is_always_true(self) -> bool {
         self.yes && !self.no && !self.null
     }
 }
 
 fn truth(expr: &Expr, facts: &dyn Facts) -> Truth {
     match expr {
-        Expr::In(operand, set) => {
-            let range = range_of(operand, facts);
-            let low = range.low.as_ref();
-            let high = range.high.as_ref();
-            let (mut inside, mut outside) = if range.values { set.overlap(low, high) } else { (false, false) };
-            if let Expr::Column(column) = **operand
-                && inside
-                && !set.any_member(low, high, |value| facts.may_hold(column, value))
-            {
-                inside = false;
-                outside = true;
-            }
-            let nan = range.nans.then(|| set.contains(&Value::NAN));
-            Truth { yes: inside || nan == Some(true), no: outside || nan == Some(false), null: range.nulls }
-        }
-        Expr::Compare(comparison, left, right) => {
-            let left = range_of(left, facts);
-            let right = range_of(right, facts);
-            let cases = [
-                (left.could_be_below(&right), comparison.less),
-                (left.could_equal(&right), comparison.equal),
-                (right.could_be_below(&left), comparison.greater),
-            ];
-            Truth {
-                yes: cases.contains(&(true, true)),
-                no: cases.contains(&(true, false)),
-                null: left.nulls || right.nulls,
-            }
-        }
+        Expr::In(operand, set) => truth_of_membership(operand, set, facts),
+        Expr::Compare(comparison, left, right) => truth_of_comparison(*comparison, left, right, facts),
         Expr::IsNull(operand) => {
             let range = range_of(operand, facts);
             Truth { yes: range.nulls, no: range.values || range.nans, null: false }
         }
         Expr::Not(inner) => truth(inner, facts).negated(),
-        Expr::And(terms) => any(terms.iter().map(|term| truth(term, facts).negated())).negated(),
-        Expr::Or(terms) => any(terms.iter().map(|term| truth(term, facts))),
+        Expr::And(terms) => truth_of_or(terms.iter().map(|term| truth(term, facts).negated())).negated(),
+        Expr::Or(terms) => truth_of_or(terms.iter().map(|term| truth(term, facts))),
         Expr::AnyOf(terms) => {
             let mut so_far = Truth::FALSE;
             for term in terms {
                 so_far = so_far.or(truth(term, facts));
                 if so_far.yes {
-                    return if so_far.is_certain() { so_far } else { Truth::ANY };
+                    return if so_far.is_always_true() { so_far } else { Truth::ANY };
                 }
             }
             so_far
@@ -115,17 +90,56 @@ fn truth(expr: &Expr, facts: &dyn Facts) -> Truth {
         Expr::Unknown(_) => Truth::ANY,
         Expr::Column(_) | Expr::Literal(_) | Expr::Call(..) | Expr::Coalesce(_) | Expr::Case(..) => {
             let range = range_of(expr, facts);
-            let could_be = |value: bool, end: &Option<Value>| range.values && *end != Some(Value::Bool(!value));
-            Truth { yes: could_be(true, &range.high), no: could_be(false, &range.low), null: range.nulls }
+            let all_false = range.high == Some(Value::Bool(false));
+            let all_true = range.low == Some(Value::Bool(true));
+            Truth { yes: range.values && !all_false, no: range.values && !all_true, null: range.nulls }
         }
     }
 }
 
-fn any(terms: impl Iterator<Item = Truth>) -> Truth {
+fn truth_of_membership(operand: &Expr, set: &ValueSet, facts: &dyn Facts) -> Truth {
+    let range = range_of(operand, facts);
+    let low = range.low.as_ref();
+    let high = range.high.as_ref();
+    let (mut inside, mut outside) = if range.values { set.overlap(low, high) } else { (false, false) };
+    // The bounds 1 and 9 allow `x IN (4, 7)`, but a Bloom filter or a hash partition may rule out both values.
+    if let Expr::Column(column) = *operand
+        && inside
+        && !set.any_member(low, high, |value| facts.may_hold(column, value))
+    {
+        inside = false;
+        outside = true;
+    }
+    // The bounds leave NaN out.
+    if range.nans {
+        if set.contains(&Value::NAN) {
+            inside = true;
+        } else {
+            outside = true;
+        }
+    }
+    Truth { yes: inside, no: outside, null: range.nulls }
+}
+
+fn truth_of_comparison(comparison: Comparison, left: &Expr, right: &Expr, facts: &dyn Facts) -> Truth {
+    let left = range_of(left, facts);
+    let right = range_of(right, facts);
+    let could_be_less = left.could_be_below(&right);
+    let could_be_equal = left.could_equal(&right);
+    let could_be_greater = right.could_be_below(&left);
+    let could_hold = |comparison: Comparison| {
+        (could_be_less && comparison.less)
+            || (could_be_equal && comparison.equal)
+            || (could_be_greater && comparison.greater)
+    };
+    Truth { yes: could_hold(comparison), no: could_hold(comparison.negated()), null: left.nulls || right.nulls }
+}
+
+fn truth_of_or(terms: impl Iterator<Item = Truth>) -> Truth {
     let mut so_far = Truth::FALSE;
     for term in terms {
         so_far = so_far.or(term);
-        if so_far.is_certain() {
+        if so_far.is_always_true() {
             break;
         }
     }
@@ -136,10 +150,10 @@ fn range_of(expr: &Expr, facts: &dyn Facts) -> ValueRange {
     match expr {
         Expr::Column(column) => facts.range(*column),
         Expr::Literal(value) => ValueRange::exactly(value.clone()),
-        Expr::Call(function, arguments) => ValueRange::of_call(
-            function,
-            &arguments.iter().map(|argument| range_of(argument, facts)).collect::<Vec<_>>(),
-        ),
+        Expr::Call(function, arguments) => {
+            let ranges: Vec<_> = arguments.iter().map(|argument| range_of(argument, facts)).collect();
+            ValueRange::of_call(function, &ranges)
+        }
         Expr::Coalesce(choices) => {
             let mut result = ValueRange::exactly(None);
             for choice in choices {
@@ -156,7 +170,7 @@ fn range_of(expr: &Expr, facts: &dyn Facts) -> ValueRange {
                 if taken.yes {
                     result = result.widened(range_of(then, facts));
                 }
-                if taken.is_certain() {
+                if taken.is_always_true() {
                     return result;
                 }
             }
@@ -164,11 +178,10 @@ fn range_of(expr: &Expr, facts: &dyn Facts) -> ValueRange {
         }
         condition => {
             let Truth { yes, no, null } = truth(condition, facts);
-            ValueRange {
-                values: yes || no,
-                nulls: null,
-                ..ValueRange::between(Some(Value::Bool(!no)), Some(Value::Bool(yes)))
-            }
+            // False sorts below true.
+            let low = Value::Bool(!no);
+            let high = Value::Bool(yes);
+            ValueRange { values: yes || no, nulls: null, ..ValueRange::between(Some(low), Some(high)) }
         }
     }
 }

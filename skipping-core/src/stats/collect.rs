@@ -45,6 +45,7 @@ pub struct ColumnCollector<'a> {
     seen: Summary,
 }
 
+/// The bounds and counts of some values. The bounds leave out nulls and NaN.
 #[derive(Default)]
 struct Summary {
     bounds: Option<(Value, Value)>,
@@ -73,10 +74,12 @@ impl<'a> ColumnCollector<'a> {
         self.seen.nulls += more.nulls;
         self.seen.nans += more.nans;
         self.seen.bounds = match (self.seen.bounds.take(), more.bounds) {
-            (Some((min, max)), Some((low, high))) => {
-                Some((if below(&low, &min) { low } else { min }, if below(&max, &high) { high } else { max }))
+            (Some((min, max)), Some((more_min, more_max))) => {
+                let min = if below(&more_min, &min) { more_min } else { min };
+                let max = if below(&max, &more_max) { more_max } else { max };
+                Some((min, max))
             }
-            (either, or) => either.or(or),
+            (seen_bounds, more_bounds) => seen_bounds.or(more_bounds),
         };
     }
 
@@ -154,7 +157,7 @@ fn summarise(array: &dyn Array) -> Summary {
 }
 
 /// Strings are compared by a number first: their first seven bytes, and their length up to eight. Only long
-/// ones that tie for a bound on that need a call to compare the rest.
+/// ones that tie for a bound on that need a call to compare the rest. The number of "ab" is 0x6162_0000_0000_0002.
 fn string_bounds(array: &StringArray) -> Option<(&str, &str)> {
     let offsets = array.value_offsets();
     let data = array.value_data();
@@ -163,14 +166,17 @@ fn string_bounds(array: &StringArray) -> Option<(&str, &str)> {
         let length = (ends[1] - ends[0]) as u64;
         let padded = || std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0));
         let first = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
-        first & !(u64::MAX >> (8 * length.min(7))) | length.min(8)
+        let prefix_mask = !(u64::MAX >> (8 * length.min(7)));
+        (first & prefix_mask) | length.min(8)
     };
     let heads: Vec<u64> = offsets.windows(2).map(head).collect();
     let valid = || heads.iter().copied().enumerate().filter(|&(row, _)| array.is_valid(row));
     let (least, most) = valid().fold((u64::MAX, 0), |(least, most), (_, head)| (least.min(head), most.max(head)));
     let tied = |bound: u64| {
         let rows = valid().filter(move |&(_, head)| head == bound).map(|(row, _)| array.value(row));
-        rows.take(if bound as u8 == 8 { usize::MAX } else { 1 })
+        // Strings of under eight bytes with the same head are equal, so the first stands for all.
+        let is_long = bound as u8 == 8;
+        rows.take(if is_long { usize::MAX } else { 1 })
     };
     tied(least).min().zip(tied(most).max())
 }

@@ -19,7 +19,8 @@ use crate::rewrite::{ClusteringSpec, Group, GroupSource, ResourceBudget, Rewrite
 const WORTH_CLUSTERING: f64 = 0.9;
 const WORTH_CHANGING_KEYS: f64 = 0.75;
 
-/// A rewrite must be paid back, byte for byte, within this many runs of the workload.
+/// A rewrite must be paid back, byte for byte, within this many runs of the workload. If a run makes 20 reads,
+/// rewriting 100 GB must save each of them 0.5 GB.
 const PAYBACK_RUNS: f64 = 10.0;
 
 /// What is read whole, to learn how large rows are in their new order.
@@ -32,6 +33,7 @@ pub(super) struct Prediction {
     pub(super) bytes_to_rewrite: u64,
 }
 
+/// Weighs what clustering would save in reads against what it would rewrite.
 pub(super) struct CostModel<'a> {
     pub(super) table: &'a DynBackend,
     pub(super) files: &'a [DataFile],
@@ -51,31 +53,39 @@ impl CostModel<'_> {
         current_keys: Option<&CurrentKeys>,
     ) -> Result<(Option<Prediction>, &'static str)> {
         // Keys must earn their keep by what they skip, not by a better codec: so these are shares, not bytes.
-        let share = |spec| self.search.share_read(Some(spec));
-        let now = self.search.share_read(None);
-        let held_share = current_keys.map_or(f64::INFINITY, |current_keys| share(&current_keys.spec));
-        let better = best.map(|best| (best, share(best))).filter(|&(_, own)| own < WORTH_CHANGING_KEYS * held_share);
-        let gains_now = better.is_some_and(|(_, own)| own < WORTH_CLUSTERING * now);
-        let may_replace = current_keys.is_some_and(|current_keys| current_keys.owner == Owner::Maintain);
-        let challenger = match better {
-            Some((spec, _)) if gains_now || may_replace => Some(self.predict(spec)?),
-            _ => None,
-        };
-        if gains_now && challenger.as_ref().is_some_and(|own| self.pays(own)) {
-            return Ok((challenger, "the gain outweighs the rewrite"));
-        }
-        if let Some(current_keys) = current_keys {
-            let may_stay = current_keys.is_binding || held_share < WORTH_CLUSTERING * now;
-            let outcome = may_stay.then(|| self.predict(&current_keys.spec)).transpose()?;
-            // Keys that the files do not follow yet, as after a run that had no room, have no head start.
-            let costs_no_more = |(new, old): (&Prediction, &Prediction)| new.bytes_to_rewrite <= old.bytes_to_rewrite;
-            if may_replace && challenger.as_ref().zip(outcome.as_ref()).is_some_and(costs_no_more) {
-                return Ok((challenger, "they serve better than the table's present ones, for no more rewriting"));
+        let share_under = |spec| self.search.share_read(Some(spec));
+        let share_now = self.search.share_read(None);
+        let share_under_current = current_keys.map_or(f64::INFINITY, |current| share_under(&current.spec));
+        let may_replace = current_keys.is_some_and(|current| current.owner == Owner::Maintain);
+
+        let mut challenger = None;
+        if let Some(best) = best {
+            let share_under_best = share_under(best);
+            let beats_current_keys = share_under_best < WORTH_CHANGING_KEYS * share_under_current;
+            let gains_now = share_under_best < WORTH_CLUSTERING * share_now;
+            if beats_current_keys && (gains_now || may_replace) {
+                let prediction = self.predict(best)?;
+                if gains_now && self.pays(&prediction) {
+                    return Ok((Some(prediction), "the gain outweighs the rewrite"));
+                }
+                challenger = Some(prediction);
             }
-            return Ok(match outcome.filter(|outcome| current_keys.is_binding || self.pays(outcome)) {
-                Some(outcome) => (Some(outcome), current_keys.reason()),
-                None => (None, "clustering again by the keys of the last OPTIMIZE would gain too little"),
-            });
+        }
+        if let Some(current) = current_keys {
+            let may_stay = current.is_binding || share_under_current < WORTH_CLUSTERING * share_now;
+            if may_stay {
+                let incumbent = self.predict(&current.spec)?;
+                // Keys that the files do not follow yet, as after a run that had no room, have no head start.
+                let costs_no_more =
+                    challenger.as_ref().is_some_and(|new| new.bytes_to_rewrite <= incumbent.bytes_to_rewrite);
+                if may_replace && costs_no_more {
+                    return Ok((challenger, "they serve better than the table's present ones, for no more rewriting"));
+                }
+                if current.is_binding || self.pays(&incumbent) {
+                    return Ok((Some(incumbent), current.reason()));
+                }
+            }
+            return Ok((None, "clustering again by the keys of the last OPTIMIZE would gain too little"));
         }
         let reason = match challenger {
             _ if self.mix.columns.is_empty() => "no query is known that filters the table",
@@ -85,35 +95,39 @@ impl CostModel<'_> {
         Ok((None, reason))
     }
 
-    fn pays(&self, outcome: &Prediction) -> bool {
-        let saved = PAYBACK_RUNS * self.mix.weight() * (self.unclustered - outcome.bytes_read);
-        outcome.bytes_read < WORTH_CLUSTERING * self.unclustered
-            && (saved >= outcome.bytes_to_rewrite as f64 || self.mix.evidence == Evidence::Data)
+    fn pays(&self, prediction: &Prediction) -> bool {
+        let saved = PAYBACK_RUNS * self.mix.weight() * (self.unclustered - prediction.bytes_read);
+        prediction.bytes_read < WORTH_CLUSTERING * self.unclustered
+            && (saved >= prediction.bytes_to_rewrite as f64 || self.mix.evidence == Evidence::Data)
     }
 
     fn predict(&self, spec: &ClusteringSpec) -> Result<Prediction> {
-        let Self { table, files, columns, search: KeySearch { resources, replay, sampled: whole }, .. } = *self;
+        let Self { table, files, columns, .. } = *self;
+        let KeySearch { resources, replay, samples: table_samples } = self.search;
         let groups = OptimizePlan::of_files(table.info(), spec.clone(), files.iter().cloned(), false, None)?.groups;
         let rewritten: Vec<DataFile> = groups.iter().flat_map(|group| group.files.clone()).collect();
-        let keys: BTreeSet<&String> = rewritten.iter().map(|file| &file.key).collect();
-        let others: Vec<DataFile> = files.iter().filter(|file| !keys.contains(&file.key)).cloned().collect();
-        let mut bytes_read = replay.with_statistics(&others, whole);
+        let rewritten_keys: BTreeSet<&String> = rewritten.iter().map(|file| &file.key).collect();
+        let untouched: Vec<DataFile> =
+            files.iter().filter(|file| !rewritten_keys.contains(&file.key)).cloned().collect();
+        let mut bytes_read = replay.with_statistics(&untouched, table_samples);
 
         let busiest = if replay.is_empty() { Vec::new() } else { replay.busiest(&groups) };
-        let sampled = GroupSample::draw(table, resources, &busiest, columns, &replay.table.selection, spec)?;
+        let samples = GroupSample::draw(table, resources, &busiest, columns, &replay.table.selection, spec)?;
         let rewriter = Rewriter::new(table, resources, spec)?;
-        let mut before = 0.0;
-        let mut after = 0.0;
-        for group in &sampled {
+        let mut read_before = 0.0;
+        let mut read_after = 0.0;
+        for group in &samples {
             let files = &busiest[group.place].0.files;
-            let row_bytes = GroupSource::new(&rewriter, files, ResourceBudget::all(resources))
-                .rehearse(REHEARSAL_BYTES / sampled.len() as u64)?;
-            before += group.weight * replay.with_statistics(files, &sampled);
-            after += group.weight * replay.mean_bytes(&group.clustered(spec, row_bytes));
+            let source = GroupSource::new(&rewriter, files, ResourceBudget::all(resources));
+            let row_bytes = source.measure_clustered_row(REHEARSAL_BYTES / samples.len() as u64)?;
+            read_before += group.weight * replay.with_statistics(files, &samples);
+            read_after += group.weight * replay.mean_bytes(&group.clustered(spec, row_bytes));
         }
         // The groups that were not sampled are taken to gain as much as those that stand for them.
-        let is_whole = busiest.len() == groups.len() || before == 0.0;
-        bytes_read += after * if is_whole { 1.0 } else { replay.with_statistics(&rewritten, &sampled) / before };
-        Ok(Prediction { spec: spec.clone(), bytes_read, bytes_to_rewrite: groups.iter().map(Group::bytes).sum() })
+        let needs_no_scaling = busiest.len() == groups.len() || read_before == 0.0;
+        let scale = if needs_no_scaling { 1.0 } else { replay.with_statistics(&rewritten, &samples) / read_before };
+        bytes_read += read_after * scale;
+        let bytes_to_rewrite = groups.iter().map(Group::bytes).sum();
+        Ok(Prediction { spec: spec.clone(), bytes_read, bytes_to_rewrite })
     }
 }

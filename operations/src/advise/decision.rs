@@ -157,7 +157,7 @@ impl Layout {
             limits.may_choose && with_advised_stats.selection.has_bounds(key) && !info.is_partition_column(key)
         };
         let candidates: Vec<ColumnId> = mix.columns.iter().copied().filter(can_be_key).collect();
-        let search = KeySearch { resources, replay: &replay, sampled: samples };
+        let search = KeySearch { resources, replay: &replay, samples };
         let ranking = search.run(&candidates, mix, unkeyed)?;
 
         let (clustering, reason) = if limits.unattended && limits.obstacle.is_some() {

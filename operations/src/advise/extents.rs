@@ -23,7 +23,7 @@ impl Extents {
 
     /// The share of the files that may have values between these; all, where that is not known.
     pub(super) fn share(&self, [low, high]: &[Value; 2]) -> f64 {
-        let overlaps = |own: &&[Value; 2]| own[0].compare(high).is_le() && own[1].compare(low).is_ge();
+        let overlaps = |bounds: &&[Value; 2]| bounds[0].compare(high).is_le() && bounds[1].compare(low).is_ge();
         match self.0.iter().filter(overlaps).count() {
             0 => 1.0,
             count => count as f64 / self.0.len() as f64,
@@ -33,9 +33,9 @@ impl Extents {
     /// A range over `width` of the files, with `value` lying `along` the way through it; both are from 0 to 1.
     pub(super) fn around(&self, value: &Value, width: f64, along: f64) -> Option<[Value; 2]> {
         let count = ((width * self.0.len() as f64).round() as usize).clamp(1, self.0.len().max(1));
-        let place = self.0.partition_point(|own| own[0].compare(value).is_lt());
+        let place = self.0.partition_point(|bounds| bounds[0].compare(value).is_lt());
         let start = place.saturating_sub((along * count as f64) as usize).min(self.0.len().checked_sub(count)?);
-        let high = self.0[start..start + count].iter().map(|own| &own[1]).max_by(|a, b| a.compare(b))?;
+        let high = self.0[start..start + count].iter().map(|bounds| &bounds[1]).max_by(|a, b| a.compare(b))?;
         Some([self.0[start][0].clone(), high.clone()])
     }
 }

@@ -12,6 +12,7 @@ use crate::listing::bytes_of;
 use crate::ownership::{ADOPTED, Ownership, RELEASED_SORT_ORDER, RELEASED_VERSION, suitable_file_size};
 use crate::rewrite::ClusteringSpec;
 
+/// Who chose a table's keys.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
     Maintain,
@@ -32,35 +33,36 @@ pub(super) struct CurrentKeys {
 impl CurrentKeys {
     pub(super) fn find(
         info: &TableInfo,
-        by_hand: Option<Vec<ColumnId>>,
+        manual_keys: Option<Vec<ColumnId>>,
         files: &[DataFile],
-        size: Option<u64>,
+        asked_size: Option<u64>,
     ) -> Result<Option<Self>> {
-        let own = Ownership::of(info).keys();
-        let is_users = !info.clustering.is_empty() || Ownership::of(info).is_set_by_user(ZORDER_BY);
-        let is_set = by_hand.as_ref().is_none_or(|keys| *keys == own);
-        let (keys, owner) = match by_hand {
+        let ownership = Ownership::of(info);
+        let table_keys = ownership.keys();
+        let are_set_by_user = !info.clustering.is_empty() || ownership.is_set_by_user(ZORDER_BY);
+        let are_table_keys = manual_keys.as_ref().is_none_or(|keys| *keys == table_keys);
+        let (keys, owner) = match manual_keys {
             Some(keys) => (keys, Owner::LastOptimize),
-            None if own.is_empty() => return Ok(None),
-            None if is_users => (own, Owner::User),
-            None => (
-                own,
-                if Ownership::of(info).is_set_by_maintain(ADOPTED) { Owner::LastOptimize } else { Owner::Maintain },
-            ),
+            None if table_keys.is_empty() => return Ok(None),
+            None if are_set_by_user => (table_keys, Owner::User),
+            None if ownership.is_set_by_maintain(ADOPTED) => (table_keys, Owner::LastOptimize),
+            None => (table_keys, Owner::Maintain),
         };
-        let plain = ClusteringSpec::of_keys(info, keys, size, None)?;
+        let plain = ClusteringSpec::of_keys(info, keys, asked_size, None)?;
         let has_files = |spec: &ClusteringSpec| {
             let layout = spec.layout(info);
             files.iter().any(|file| Cube::of_file(&file.location).is_some_and(|cube| cube.layout == layout))
         };
-        let keeps_size = has_files(&plain)
-            && !if is_set {
-                Ownership::of(info).is_set_by_maintain(ZORDER_FILE_SIZE)
-            } else {
-                Ownership::of(info).is_set_by_user(ZORDER_FILE_SIZE)
-            };
-        let spec = if keeps_size { plain } else { ClusteringSpec { sizing: sizing(info, files, size)?, ..plain } };
-        Ok(Some(Self { is_binding: is_set || has_files(&spec), spec, owner }))
+        let is_size_open = if are_table_keys {
+            ownership.is_set_by_maintain(ZORDER_FILE_SIZE)
+        } else {
+            ownership.is_set_by_user(ZORDER_FILE_SIZE)
+        };
+        let keeps_size = has_files(&plain) && !is_size_open;
+        let spec =
+            if keeps_size { plain } else { ClusteringSpec { sizing: sizing(info, files, asked_size)?, ..plain } };
+        let is_binding = are_table_keys || has_files(&spec);
+        Ok(Some(Self { spec, owner, is_binding }))
     }
 
     pub(super) fn reason(&self) -> &'static str {
@@ -75,7 +77,8 @@ impl CurrentKeys {
 /// The columns that a user's OPTIMIZE named, if they still can be keys.
 pub(super) fn resolve(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
     let key = |name: &String| {
-        table.schema.find_named(name).ok().filter(|&key| !table.is_partition_column(key)).ok_or_else(|| {
+        let column = table.schema.find_named(name).ok().filter(|&key| !table.is_partition_column(key));
+        column.ok_or_else(|| {
             Error::invalid(format!(
                 "{name}, a key of the last OPTIMIZE, is renamed or cannot be one; set '{ZORDER_BY}'"
             ))
@@ -104,33 +107,40 @@ pub(super) fn obstacle(widened: &TableInfo, current_keys: Option<&CurrentKeys>) 
 
 /// What to record along with `keys`, so that later runs know whose they are after the history has moved on.
 pub(super) fn marks(table: &TableInfo, keys: &[ColumnId], current_keys: Option<&CurrentKeys>) -> Properties {
-    let marks = match current_keys
-        .filter(|current_keys| current_keys.spec.keys == keys)
-        .map(|current_keys| current_keys.owner)
-    {
-        Some(Owner::LastOptimize)
-            if !Ownership::of(table).is_set_by_maintain(ADOPTED) || keys != Ownership::of(table).keys() =>
-        {
-            let list = if keys == Ownership::of(table).keys() { lookup(&table.properties, ZORDER_BY) } else { None };
-            vec![(ADOPTED, list.map_or_else(|| key_list(table, keys), str::to_owned))]
+    let ownership = Ownership::of(table);
+    let unchanged_keys = current_keys.filter(|current| current.spec.keys == keys);
+    let mut marks = Properties::new();
+    match unchanged_keys {
+        Some(current) if current.owner == Owner::LastOptimize => {
+            let are_table_keys = keys == ownership.keys();
+            let is_marked_already = are_table_keys && ownership.is_set_by_maintain(ADOPTED);
+            if !is_marked_already {
+                let stored_list = if are_table_keys { lookup(&table.properties, ZORDER_BY) } else { None };
+                let list = stored_list.map_or_else(|| key_list(table, keys), str::to_owned);
+                marks.insert(ADOPTED.to_owned(), list);
+            }
         }
         None if !keys.is_empty() => {
-            let sort_order =
-                (!table.sorted_by.is_empty()).then(|| (RELEASED_SORT_ORDER, Ownership::of(table).sort_order_names()));
-            [(RELEASED_VERSION, Ownership::of(table).version_text())].into_iter().chain(sort_order).collect()
+            marks.insert(RELEASED_VERSION.to_owned(), ownership.version_text());
+            if !table.sorted_by.is_empty() {
+                marks.insert(RELEASED_SORT_ORDER.to_owned(), ownership.sort_order_names());
+            }
         }
-        _ => Vec::new(),
-    };
-    marks.into_iter().map(|(entry, value)| (entry.to_owned(), value)).collect()
+        _ => {}
+    }
+    marks
 }
 
 /// The size that is asked for, or set, or else one that suits the table. An empty table suits none yet.
 pub(super) fn sizing(table: &TableInfo, files: &[DataFile], asked: Option<u64>) -> Result<Sizing> {
-    let suitable = suitable_file_size(bytes_of(files), bytes_of(files) / files.len().max(1) as u64);
+    let bytes = bytes_of(files);
+    let mean_file_bytes = bytes / files.len().max(1) as u64;
+    let suitable = suitable_file_size(bytes, mean_file_bytes);
     let ownership = Ownership::of(table);
-    let own = if ownership.has_outgrown_file_size(suitable) { None } else { ownership.file_size() };
-    let is_free = lookup(&table.properties, table.format.target_size_key).is_none() && !files.is_empty();
-    Sizing::new(table, asked.or(own).or(is_free.then_some(suitable)), None)
+    let stored = if ownership.has_outgrown_file_size(suitable) { None } else { ownership.file_size() };
+    let may_choose = lookup(&table.properties, table.format.target_size_key).is_none() && !files.is_empty();
+    let chosen = if may_choose { Some(suitable) } else { None };
+    Sizing::new(table, asked.or(stored).or(chosen), None)
 }
 
 fn key_list(table: &TableInfo, keys: &[ColumnId]) -> String {
@@ -140,17 +150,24 @@ fn key_list(table: &TableInfo, keys: &[ColumnId]) -> String {
 
 /// The properties under which a plain OPTIMIZE, or a large write, follows an order.
 pub(super) fn properties(table: &TableInfo, spec: &ClusteringSpec) -> Properties {
-    let weights: Vec<String> = spec.weights.iter().map(u32::to_string).collect();
-    let has_new_keys = spec.keys != Ownership::of(table).keys();
-    let has_new_weights = match has_new_keys {
-        true => spec.weights.iter().any(|&weight| weight > 1) || lookup(&table.properties, ZORDER_WEIGHTS).is_some(),
-        false => spec.weights != Ownership::of(table).weights(),
+    let ownership = Ownership::of(table);
+    let mut properties = Properties::new();
+    let has_new_keys = spec.keys != ownership.keys();
+    if has_new_keys {
+        properties.insert(ZORDER_BY.to_owned(), key_list(table, &spec.keys));
+    }
+    let has_new_weights = if has_new_keys {
+        spec.weights.iter().any(|&weight| weight > 1) || lookup(&table.properties, ZORDER_WEIGHTS).is_some()
+    } else {
+        spec.weights != ownership.weights()
     };
-    let has_new_size = spec.sizing.target_bytes != Ownership::of(table).file_size().unwrap_or(table.target_file_size());
-    let all = [
-        (has_new_keys, ZORDER_BY, key_list(table, &spec.keys)),
-        (has_new_weights, ZORDER_WEIGHTS, weights.join(", ")),
-        (has_new_size, ZORDER_FILE_SIZE, spec.sizing.target_bytes.to_string()),
-    ];
-    all.into_iter().filter(|(is_new, ..)| *is_new).map(|(_, key, value)| (key.to_owned(), value)).collect()
+    if has_new_weights {
+        let weights: Vec<String> = spec.weights.iter().map(u32::to_string).collect();
+        properties.insert(ZORDER_WEIGHTS.to_owned(), weights.join(", "));
+    }
+    let current_size = ownership.file_size().unwrap_or(table.target_file_size());
+    if spec.sizing.target_bytes != current_size {
+        properties.insert(ZORDER_FILE_SIZE.to_owned(), spec.sizing.target_bytes.to_string());
+    }
+    properties
 }

@@ -32,12 +32,14 @@ const MAX_LOOKUP_VALUES: usize = 64;
 const LOOKUP_MIN_VALUES: usize = 50;
 const LOOKUP_MAX_BYTES: usize = 64;
 
+/// The queries that advice is for, and the columns that they filter on.
 pub(super) struct QueryMix {
     pub(super) evidence: Evidence,
     pub(super) summary: WorkloadSummary,
     queries: Vec<Query>,
     /// The filtered columns that have an order, the most filtered first.
     pub(super) columns: Vec<ColumnId>,
+    /// The summed weight of the queries that filter on each column.
     uses: BTreeMap<ColumnId, f64>,
 }
 
@@ -53,8 +55,10 @@ impl QueryMix {
         let (mut queries, mut summary) = given.unwrap_or_default();
         let mut evidence = Evidence::Workload;
         if queries.is_empty() && table.is_predictive() {
-            let (recorded, own_summary) = record::queries(backend, resources)?;
-            summary = if options.workload.is_some() { summary } else { own_summary };
+            let (recorded, recorded_summary) = record::queries(backend, resources)?;
+            if options.workload.is_none() {
+                summary = recorded_summary;
+            }
             queries = recorded;
             evidence = Evidence::Record;
         }
@@ -93,20 +97,20 @@ impl QueryMix {
     }
 
     /// The queries to replay, and their weights.
-    pub(super) fn filters(&self, table: &TableInfo, files: &[DataFile], sampled: &[GroupSample]) -> Vec<(Filter, f64)> {
+    pub(super) fn filters(&self, table: &TableInfo, files: &[DataFile], samples: &[GroupSample]) -> Vec<(Filter, f64)> {
         let random = &mut StdRng::seed_from_u64(0);
-        let blank: BTreeSet<ColumnId> =
-            self.queries.iter().flat_map(|query| &query.blanks).map(|own| own.column).collect();
-        let extents = blank.into_iter().map(|column| (column, Extents::new(table, files, column))).collect();
+        let blank_columns: BTreeSet<ColumnId> =
+            self.queries.iter().flat_map(|query| &query.blanks).map(|blank| blank.column).collect();
+        let extents = blank_columns.into_iter().map(|column| (column, Extents::new(table, files, column))).collect();
         let is_plausible = |blank: &ColumnUse| {
             let is_lookup = |group: &GroupSample| {
                 group.distinct(blank.column) >= LOOKUP_MIN_VALUES && group.mean_length(blank.column) <= LOOKUP_MAX_BYTES
             };
-            self.evidence != Evidence::Data || blank.operator == Operator::Range || sampled.iter().any(is_lookup)
+            self.evidence != Evidence::Data || blank.operator == Operator::Range || samples.iter().any(is_lookup)
         };
         let plausible = self.replayed().into_iter().filter(|(query, _)| query.blanks.iter().all(is_plausible));
         let filled = plausible.map(|(query, weight)| {
-            let tests = sampled.choose(random).map(|group| fill(query, group, sampled, &extents, random));
+            let tests = samples.choose(random).map(|group| fill_blanks(query, group, samples, &extents, random));
             (Filter::of_tests(&table.schema, query.filter.as_ref(), tests.unwrap_or_default()), weight)
         });
         filled.collect()
@@ -122,17 +126,19 @@ impl QueryMix {
         let mut chosen = Vec::new();
         for query in &self.queries {
             reached += query.weight;
-            chosen.resize(chosen.len().max((reached / step).round() as usize), (query, step));
+            let due = (reached / step).round() as usize;
+            chosen.resize(chosen.len().max(due), (query, step));
         }
         chosen
     }
 }
 
-/// Constants around one sampled row. The ranges share the selectivity that the other tests leave.
-fn fill(
+/// Constants around one sampled row. The ranges share the selectivity that the other tests leave: if a query
+/// keeps 0.01 of the rows and has nothing but two ranges, each is 0.1 wide.
+fn fill_blanks(
     query: &Query,
     group: &GroupSample,
-    all: &[GroupSample],
+    samples: &[GroupSample],
     extents: &BTreeMap<ColumnId, Extents>,
     random: &mut StdRng,
 ) -> Vec<(ColumnId, Test)> {
@@ -140,12 +146,12 @@ fn fill(
     let mut tests = Vec::new();
     let mut passing = 1.0;
     // The share of the table in which the group's values of a column occur.
-    let reach = |column| group.around(column, 0, 1.0, 0.0).map_or(1.0, |own| extents[&column].share(&own));
+    let table_share = |column| group.around(column, 0, 1.0, 0.0).map_or(1.0, |bounds| extents[&column].share(&bounds));
     for &ColumnUse { column, operator } in &query.blanks {
         match operator {
             Operator::Equal { values } => {
                 let point = |place| {
-                    let other = all.choose(random).map(|other| (other, random.random_range(0..other.len())));
+                    let other = samples.choose(random).map(|other| (other, random.random_range(0..other.len())));
                     let (group, row) = match other {
                         Some(other) if place > 0 => other,
                         _ => (group, row),
@@ -153,8 +159,10 @@ fn fill(
                     group.around(column, row, 0.0, random.random())
                 };
                 let points: Vec<_> = (0..values.min(MAX_LOOKUP_VALUES)).filter_map(point).collect();
-                passing *= reach(column) * group.frequency(column) * points.len().max(1) as f64;
-                tests.extend((!points.is_empty()).then_some((column, Test::Within(points))));
+                passing *= table_share(column) * group.frequency(column) * points.len().max(1) as f64;
+                if !points.is_empty() {
+                    tests.push((column, Test::Within(points)));
+                }
             }
             Operator::IsNull => tests.push((column, Test::Null)),
             Operator::IsNotNull => tests.push((column, Test::NotNull)),
@@ -162,23 +170,28 @@ fn fill(
         }
     }
     let ranged = || query.blanks.iter().filter(|blank| blank.operator == Operator::Range);
-    let width =
-        query.selectivity.map_or(RANGE_SELECTIVITY, |all| (all / passing).min(1.0).powf(1.0 / ranged().count() as f64));
-    tests.extend(ranged().filter_map(|&ColumnUse { column, .. }| {
-        let within_group = width / reach(column);
+    let width = match query.selectivity {
+        Some(selectivity) => (selectivity / passing).min(1.0).powf(1.0 / ranged().count() as f64),
+        None => RANGE_SELECTIVITY,
+    };
+    for &ColumnUse { column, .. } in ranged() {
+        let width_in_group = width / table_share(column);
         let along = random.random();
-        let own = group.around(column, row, within_group.min(1.0), along)?;
-        let range = if within_group > 1.0 { extents[&column].around(&own[0], width, along)? } else { own };
-        Some((column, Test::Within(vec![range])))
-    }));
+        let Some(in_group) = group.around(column, row, width_in_group.min(1.0), along) else { continue };
+        let range =
+            if width_in_group > 1.0 { extents[&column].around(&in_group[0], width, along) } else { Some(in_group) };
+        if let Some(range) = range {
+            tests.push((column, Test::Within(vec![range])));
+        }
+    }
     tests
 }
 
 /// Times are asked for by range, and identifiers by value. Measures and flags seldom choose files.
 fn guesses(table: &TableInfo) -> Vec<Query> {
-    let guess = |(column, own): (ColumnId, &Column)| {
-        let is_named_as_id = ["id", "key"].iter().any(|ending| own.field.name.to_lowercase().ends_with(ending));
-        let (operator, weight) = match &own.field.ty {
+    let guess = |(column, leaf): (ColumnId, &Column)| {
+        let is_named_as_id = ["id", "key"].iter().any(|ending| leaf.field.name.to_lowercase().ends_with(ending));
+        let (operator, weight) = match &leaf.field.ty {
             Type::Date | Type::Timestamp { .. } => (Operator::Range, 4.0),
             Type::Int | Type::Long | Type::String | Type::Uuid => {
                 (Operator::Equal { values: 1 }, if is_named_as_id { 4.0 } else { 1.0 })

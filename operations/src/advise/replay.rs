@@ -17,6 +17,7 @@ const MAX_FILES: usize = 8192;
 /// The groups that are sampled.
 const MAX_GROUPS: usize = 8;
 
+/// A workload's filters, ready to be judged against any list of files.
 #[derive(Clone)]
 pub(super) struct Replay<'a> {
     pub(super) table: &'a TableInfo,
@@ -47,9 +48,13 @@ impl<'a> Replay<'a> {
     /// The weighted mean of a figure for each query, over the queries that `counts`.
     pub(super) fn mean_of(&self, figures: &[f64], counts: impl Fn(&Filter) -> bool) -> f64 {
         let counted = self.queries.iter().zip(figures).filter(|((filter, _), _)| counts(filter));
-        let (sum, weights) =
-            counted.fold((0.0, 0.0), |(sum, all), ((_, weight), figure)| (sum + weight * figure, all + weight));
-        if weights > 0.0 { sum / weights } else { 0.0 }
+        let mut weighted_sum = 0.0;
+        let mut total_weight = 0.0;
+        for ((_, weight), figure) in counted {
+            weighted_sum += weight * figure;
+            total_weight += weight;
+        }
+        if total_weight > 0.0 { weighted_sum / total_weight } else { 0.0 }
     }
 
     pub(super) fn mean_bytes(&self, files: &[DataFile]) -> f64 {
@@ -58,13 +63,13 @@ impl<'a> Replay<'a> {
 
     /// The mean bytes read once these files have the statistics that they lack. Those that were not sampled
     /// are taken to gain as much as those that were.
-    pub(super) fn with_statistics(&self, files: &[DataFile], sampled: &[GroupSample]) -> f64 {
-        let guessed = sampled.iter().flat_map(|group| group.files.iter().map(|file| (&file.key, (file, group.weight))));
+    pub(super) fn with_statistics(&self, files: &[DataFile], samples: &[GroupSample]) -> f64 {
+        let guessed = samples.iter().flat_map(|group| group.files.iter().map(|file| (&file.key, (file, group.weight))));
         let guessed: HashMap<&String, (&DataFile, f64)> = guessed.collect();
         let pair = |file: &DataFile| {
             let &(guess, weight) = guessed.get(&file.key)?;
             let weighted = DataFile { bytes: (file.bytes as f64 * weight) as u64, ..file.clone() };
-            Some((weighted.clone(), completed(weighted, guess)))
+            Some((weighted.clone(), with_guessed_stats(weighted, guess)))
         };
         let (before, after): (Vec<_>, Vec<_>) = files.iter().filter_map(pair).unzip();
         match self.mean_bytes(&before) {
@@ -81,34 +86,37 @@ impl<'a> Replay<'a> {
         let mut by_bytes: Vec<(&Group, f64)> =
             groups.iter().map(|group| (group, self.mean_bytes(&group.files) + 1.0)).collect();
         by_bytes.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let mut left = by_bytes.iter().map(|(_, bytes)| bytes).sum::<f64>();
+        let mut bytes_left = by_bytes.iter().map(|(_, bytes)| bytes).sum::<f64>();
         let mut chosen = Vec::new();
         let mut rest = by_bytes.into_iter().peekable();
         // One that is certain to be drawn stands for itself alone.
-        while let Some((group, bytes)) = rest
-            .next_if(|(_, bytes)| chosen.len() + 1 < MAX_GROUPS && *bytes >= left / (MAX_GROUPS - chosen.len()) as f64)
-        {
+        while let Some((group, bytes)) = rest.next_if(|(_, bytes)| {
+            chosen.len() + 1 < MAX_GROUPS && *bytes >= bytes_left / (MAX_GROUPS - chosen.len()) as f64
+        }) {
             chosen.push((group, 1.0));
-            left -= bytes;
+            bytes_left -= bytes;
         }
-        let step = left / (MAX_GROUPS - chosen.len()) as f64;
+        // The others lie end to end, and one is drawn at every step. One of a quarter of a step stands for 4.
+        let step = bytes_left / (MAX_GROUPS - chosen.len()) as f64;
         let mut reached = 0.5f64;
         for (group, bytes) in rest {
             let before = reached.floor();
             reached += bytes / step;
-            chosen.extend((reached.floor() > before).then_some((group, step / bytes)));
+            if reached.floor() > before {
+                chosen.push((group, step / bytes));
+            }
         }
         chosen
     }
 }
 
 /// A file with the sample's statistics wherever it has no bounds of its own.
-fn completed(file: DataFile, guess: &DataFile) -> DataFile {
-    let own = file.stats.iter().filter(|(_, stats)| stats.is_bounded(file.rows));
+fn with_guessed_stats(file: DataFile, guess: &DataFile) -> DataFile {
+    let bounded = file.stats.iter().filter(|(_, stats)| stats.is_bounded(file.rows));
     let mut stats = guess.stats.clone();
-    for (&id, own) in own {
-        let nan_count = own.nan_count.or(stats.get(&id).and_then(|guess| guess.nan_count));
-        stats.insert(id, ColumnStats { nan_count, ..own.clone() });
+    for (&id, stored) in bounded {
+        let nan_count = stored.nan_count.or(stats.get(&id).and_then(|guess| guess.nan_count));
+        stats.insert(id, ColumnStats { nan_count, ..stored.clone() });
     }
     DataFile { stats, ..file }
 }

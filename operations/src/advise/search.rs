@@ -20,14 +20,15 @@ const MAX_KEYS: usize = 4;
 /// A flag has too few values to be a key: it is a partition column, if anything.
 const MIN_VALUES: usize = 3;
 
-/// Each further key, and weights, must earn this much, so that chance in the sample adds none.
+/// Each further key, and weights, must earn this much, so that chance in the sample adds none. Two keys
+/// that read 0.099 of the table score 0.103, and so lose to one that reads 0.1 and scores 0.102.
 const HANDICAP: f64 = 1.02;
 
 const MAX_WEIGHT: u32 = 16;
 
 /// Each try lays out this many sampled rows for each file, within these bounds over all groups.
 const ROWS_PER_FILE: usize = 256;
-const EFFORT: std::ops::RangeInclusive<usize> = 1 << 15..=1 << 17;
+const TRIAL_ROWS: std::ops::RangeInclusive<usize> = 1 << 15..=1 << 17;
 
 /// A Bloom filter is advised where a share of reads looks values up, still reads a share of the files, and
 /// would find a value in at most a share of their row groups.
@@ -35,13 +36,29 @@ const BLOOM_MIN_LOOKUPS: f64 = 0.02;
 const BLOOM_MIN_READ: f64 = 0.25;
 const BLOOM_MAX_PRESENCE: f64 = 0.25;
 
+/// Tries orders on the sampled rows, and replays the queries on the files that each would make.
 #[derive(Clone, Copy)]
 pub(super) struct KeySearch<'a> {
     pub(super) resources: &'a Resources,
     pub(super) replay: &'a Replay<'a>,
-    pub(super) sampled: &'a [GroupSample],
+    pub(super) samples: &'a [GroupSample],
 }
 
+/// An order that was tried, and the share of the bytes that a query reads under it.
+struct Trial {
+    spec: ClusteringSpec,
+    share_read: f64,
+}
+
+impl Trial {
+    /// Lower is better.
+    fn score(&self) -> f64 {
+        let is_weighted = self.spec.weights.iter().any(|&weight| weight > 1);
+        self.share_read * HANDICAP.powi(self.spec.keys.len() as i32 + i32::from(is_weighted))
+    }
+}
+
+/// The best order that was found, and what each of its keys adds.
 #[derive(Default)]
 pub(super) struct Ranking {
     pub(super) best: Option<ClusteringSpec>,
@@ -50,138 +67,185 @@ pub(super) struct Ranking {
 
 impl KeySearch<'_> {
     /// `columns` are the most filtered first, as the keys of every order then are.
-    pub(super) fn run(&self, columns: &[ColumnId], mix: &QueryMix, like: &ClusteringSpec) -> Result<Ranking> {
-        let even = |keys: Vec<ColumnId>| ClusteringSpec { weights: vec![1; keys.len()], keys, ..*like };
-        // A key's share of the rows read is in inverse proportion to its weight, so the sum over the queries is
-        // least where the weights are as the numbers of queries.
-        let by_use = |spec: &ClusteringSpec| {
-            let least = spec.keys.iter().map(|&key| mix.weight_of(key)).fold(f64::INFINITY, f64::min);
-            let weight = |&key: &ColumnId| ((mix.weight_of(key) / least).log2().round().exp2() as u32).min(MAX_WEIGHT);
-            Some(ClusteringSpec { weights: spec.keys.iter().map(weight).collect(), ..spec.clone() })
-                .filter(|new| new != spec)
-        };
-        let has_values = |&key: &ColumnId| self.sampled.iter().any(|group| group.distinct(key) >= MIN_VALUES);
-        let mut tried = self.try_all(columns.iter().copied().filter(has_values).map(|key| even(vec![key])))?;
-        let finalists: Vec<ColumnId> = tried.iter().take(FINALISTS).map(|(spec, _)| spec.keys[0]).collect();
-        let in_order = |keys: &[ColumnId]| even(columns.iter().copied().filter(|key| keys.contains(key)).collect());
+    pub(super) fn run(&self, columns: &[ColumnId], mix: &QueryMix, template: &ClusteringSpec) -> Result<Ranking> {
+        let unweighted = |keys: Vec<ColumnId>| ClusteringSpec { weights: vec![1; keys.len()], keys, ..*template };
+        let has_enough_values = |&key: &ColumnId| self.samples.iter().any(|group| group.distinct(key) >= MIN_VALUES);
+        let single_keys = columns.iter().copied().filter(has_enough_values).map(|key| unweighted(vec![key]));
+        let mut trials = self.try_all(single_keys)?;
+        let finalists: Vec<ColumnId> = trials.iter().take(FINALISTS).map(|trial| trial.spec.keys[0]).collect();
 
-        let masks = (0u32..1 << finalists.len()).filter(|mask| (2..MAX_KEYS as u32).contains(&mask.count_ones()));
-        let sets = masks.map(|mask| {
-            in_order(
-                &(0..finalists.len()).filter(|bit| mask >> bit & 1 == 1).map(|bit| finalists[bit]).collect::<Vec<_>>(),
-            )
-        });
-        tried.extend(self.try_all(sets.flat_map(|spec| [by_use(&spec), Some(spec)]).flatten())?);
-        let Some(mut best) = tried.into_iter().min_by(|a, b| score(a).total_cmp(&score(b))) else {
+        let mut combinations = Vec::new();
+        for subset in pairs_and_triples(&finalists) {
+            let keys = columns.iter().copied().filter(|key| subset.contains(key)).collect();
+            let spec = unweighted(keys);
+            let weighted = weighted_by_use(&spec, mix);
+            if weighted != spec {
+                combinations.push(weighted);
+            }
+            combinations.push(spec);
+        }
+        trials.extend(self.try_all(combinations.into_iter())?);
+        let Some(best) = trials.into_iter().min_by(|a, b| a.score().total_cmp(&b.score())) else {
             return Ok(Ranking::default());
         };
+        let best = self.improve(best, &finalists)?.spec;
 
-        let with_one_more = |spec: &ClusteringSpec| {
-            let others = finalists.iter().filter(|key| !spec.keys.contains(key));
-            let add = |&key: &ColumnId| ClusteringSpec {
-                keys: [&spec.keys[..], &[key]].concat(),
-                weights: [&spec.weights[..], &[1]].concat(),
-                ..*spec
-            };
-            others.map(add).collect::<Vec<_>>()
-        };
-        loop {
-            let larger = with_one_more(&best.0).into_iter().filter(|spec| spec.keys.len() <= MAX_KEYS);
-            match self.try_all(reweighted(&best.0).into_iter().chain(larger))?.into_iter().next() {
-                Some(next) if score(&next) < score(&best) => best = next,
-                _ => break,
-            }
-        }
-
-        let runner_up = self.try_all(with_one_more(&best.0).into_iter())?.into_iter().next().map(|(spec, _)| spec);
-        let longest = runner_up.unwrap_or_else(|| best.0.clone());
-        let trade_off = |count: usize| {
-            let spec = ClusteringSpec {
-                keys: longest.keys[..count].to_vec(),
-                weights: longest.weights[..count].to_vec(),
-                ..longest
-            };
-            let shares = self.shares(Some(&spec));
-            let table = self.replay.table;
-            let by_column =
-                longest.keys.iter().map(|key| self.replay.mean_of(&shares, |filter| filter.columns().contains(key)));
-            Ok(TradeOff {
-                keys: names(table, &spec.keys),
-                share_read: self.replay.mean_of(&shares, |_| true),
-                share_read_by_column: names(table, &longest.keys).into_iter().zip(by_column).collect(),
-            })
-        };
-        let trade_offs = self.resources.pool.map(self.resources.pool.threads(), 1..=longest.keys.len(), trade_off)?;
-        Ok(Ranking { best: Some(best.0), trade_offs })
+        let runner_up = self.best_of(with_one_more_key(&best, &finalists).into_iter())?;
+        let longest = runner_up.as_ref().map_or(&best, |trial| &trial.spec);
+        let pool = &self.resources.pool;
+        let trade_offs =
+            pool.map(pool.threads(), 1..=longest.keys.len(), |count| Ok(self.trade_off(longest, count)))?;
+        Ok(Ranking { best: Some(best), trade_offs })
     }
 
-    /// The best first.
-    fn try_all(&self, orders: impl Iterator<Item = ClusteringSpec> + Send) -> Result<Vec<(ClusteringSpec, f64)>> {
-        let mut tried = self
-            .resources
-            .pool
-            .map(self.resources.pool.threads(), orders, |spec| Ok((spec.clone(), self.share_read(Some(&spec)))))?;
-        tried.sort_by(|a, b| score(a).total_cmp(&score(b)));
-        Ok(tried)
+    /// Changes one weight or adds one key at a time, for as long as the score falls.
+    fn improve(&self, mut best: Trial, finalists: &[ColumnId]) -> Result<Trial> {
+        loop {
+            let longer =
+                with_one_more_key(&best.spec, finalists).into_iter().filter(|spec| spec.keys.len() <= MAX_KEYS);
+            let neighbours = reweighted(&best.spec).into_iter().chain(longer);
+            match self.best_of(neighbours)? {
+                Some(next) if next.score() < best.score() => best = next,
+                _ => return Ok(best),
+            }
+        }
+    }
+
+    /// What queries would read under the first `key_count` keys of `longest`.
+    fn trade_off(&self, longest: &ClusteringSpec, key_count: usize) -> TradeOff {
+        let spec = ClusteringSpec {
+            keys: longest.keys[..key_count].to_vec(),
+            weights: longest.weights[..key_count].to_vec(),
+            ..*longest
+        };
+        let shares = self.shares_by_query(Some(&spec));
+        let table = self.replay.table;
+        let by_column =
+            longest.keys.iter().map(|key| self.replay.mean_of(&shares, |filter| filter.columns().contains(key)));
+        TradeOff {
+            keys: names(table, &spec.keys),
+            share_read: self.replay.mean_of(&shares, |_| true),
+            share_read_by_column: names(table, &longest.keys).into_iter().zip(by_column).collect(),
+        }
+    }
+
+    /// The best first. Of equal ones, the earlier stays in front.
+    fn try_all(&self, specs: impl Iterator<Item = ClusteringSpec> + Send) -> Result<Vec<Trial>> {
+        let pool = &self.resources.pool;
+        let mut trials = pool.map(pool.threads(), specs, |spec| {
+            let share_read = self.share_read(Some(&spec));
+            Ok(Trial { spec, share_read })
+        })?;
+        trials.sort_by(|a, b| a.score().total_cmp(&b.score()));
+        Ok(trials)
+    }
+
+    fn best_of(&self, specs: impl Iterator<Item = ClusteringSpec> + Send) -> Result<Option<Trial>> {
+        Ok(self.try_all(specs)?.into_iter().next())
     }
 
     /// The share of the sampled groups that a query reads under an order, or as the rows are now.
     pub(super) fn share_read(&self, spec: Option<&ClusteringSpec>) -> f64 {
-        self.replay.mean_of(&self.shares(spec), |_| true)
+        self.replay.mean_of(&self.shares_by_query(spec), |_| true)
     }
 
-    fn shares(&self, spec: Option<&ClusteringSpec>) -> Vec<f64> {
-        let total: f64 = self.sampled.iter().map(|group| group.weight * group.bytes as f64).sum();
-        let mut shares = vec![0.0; self.replay.queries.len()];
-        for group in self.sampled {
-            let effort =
-                (ROWS_PER_FILE * group.expected_files() * self.sampled.len()).clamp(*EFFORT.start(), *EFFORT.end());
-            let files = spec
-                .map_or_else(|| group.files.clone(), |spec| group.roughly_clustered(spec, effort / self.sampled.len()));
+    fn shares_by_query(&self, spec: Option<&ClusteringSpec>) -> Vec<f64> {
+        let total: f64 = self.samples.iter().map(|group| group.weight * group.bytes as f64).sum();
+        let mut shares_by_query = vec![0.0; self.replay.queries.len()];
+        for group in self.samples {
+            let wanted_rows = ROWS_PER_FILE * group.expected_files() * self.samples.len();
+            let trial_rows = wanted_rows.clamp(*TRIAL_ROWS.start(), *TRIAL_ROWS.end());
+            let files = match spec {
+                Some(spec) => group.roughly_clustered(spec, trial_rows / self.samples.len()),
+                None => group.files.clone(),
+            };
             let scale = group.weight * group.bytes as f64 / (total * bytes_of(&files).max(1) as f64);
-            for (share, bytes) in shares.iter_mut().zip(self.replay.bytes(&files)) {
+            for (share, bytes) in shares_by_query.iter_mut().zip(self.replay.bytes(&files)) {
                 *share += bytes * scale;
             }
         }
-        shares
+        shares_by_query
     }
 
     pub(super) fn bloom_filter_columns(&self, columns: &[ColumnId], spec: Option<&ClusteringSpec>) -> Vec<ColumnId> {
         let table = self.replay.table;
-        let shares = self.shares(spec);
+        let shares_by_query = self.shares_by_query(spec);
         let benefits = |&column: &ColumnId| {
             let is_lookup = |filter: &Filter| {
-                filter.uses().iter().any(|&ColumnUse { column: own, operator }| {
-                    own == column && matches!(operator, Operator::Equal { .. })
-                })
+                filter
+                    .uses()
+                    .iter()
+                    .any(|used: &ColumnUse| used.column == column && matches!(used.operator, Operator::Equal { .. }))
             };
             let lookups: Vec<f64> =
-                self.replay.queries.iter().map(|(filter, _)| f64::from(u8::from(is_lookup(filter)))).collect();
+                self.replay.queries.iter().map(|(filter, _)| if is_lookup(filter) { 1.0 } else { 0.0 }).collect();
             table.schema[column].field.ty != Type::Boolean
                 && spec.is_none_or(|spec| !spec.keys.contains(&column))
                 && self.replay.mean_of(&lookups, |_| true) >= BLOOM_MIN_LOOKUPS
-                && self.replay.mean_of(&shares, is_lookup) >= BLOOM_MIN_READ
-                && self.sampled.iter().any(|group| group.presence(column, ROW_GROUP_ROWS as u64) <= BLOOM_MAX_PRESENCE)
+                && self.replay.mean_of(&shares_by_query, is_lookup) >= BLOOM_MIN_READ
+                && self.samples.iter().any(|group| group.presence(column, ROW_GROUP_ROWS as u64) <= BLOOM_MAX_PRESENCE)
         };
         columns.iter().copied().filter(benefits).collect()
     }
 }
 
-fn score((spec, share): &(ClusteringSpec, f64)) -> f64 {
-    let is_weighted = spec.weights.iter().any(|&weight| weight > 1);
-    share * HANDICAP.powi(spec.keys.len() as i32 + i32::from(is_weighted))
+/// Each bit of a mask stands for one column, so 0b101 is the first and the third.
+fn pairs_and_triples(columns: &[ColumnId]) -> Vec<Vec<ColumnId>> {
+    let mut subsets = Vec::new();
+    for mask in 0u32..1 << columns.len() {
+        if (2..MAX_KEYS as u32).contains(&mask.count_ones()) {
+            let places = (0..columns.len()).filter(|place| (mask >> place) & 1 == 1);
+            subsets.push(places.map(|place| columns[place]).collect());
+        }
+    }
+    subsets
 }
 
-/// The orders in which one key weighs twice or half as much, against the others.
-fn reweighted(spec: &ClusteringSpec) -> Vec<ClusteringSpec> {
-    let changes = (0..spec.keys.len()).flat_map(|place| [(place, true), (place, false)]);
-    let change = |(place, is_raised): (usize, bool)| {
-        let doubled =
-            spec.weights.iter().enumerate().map(|(own, &weight)| weight << u32::from((own == place) == is_raised));
-        let least = doubled.clone().min()?;
-        let weights: Vec<u32> = doubled.map(|weight| weight / least).collect();
-        (weights != spec.weights && weights.iter().all(|&weight| weight <= MAX_WEIGHT))
-            .then(|| ClusteringSpec { weights, ..spec.clone() })
+/// A key's share of the rows read is in inverse proportion to its weight, so the sum over the queries is least
+/// where the weights are as the numbers of queries. They are rounded to powers of two: 50 and 10 queries give 4 and 1.
+fn weighted_by_use(spec: &ClusteringSpec, mix: &QueryMix) -> ClusteringSpec {
+    let fewest_queries = spec.keys.iter().map(|&key| mix.weight_of(key)).fold(f64::INFINITY, f64::min);
+    let weight = |&key: &ColumnId| {
+        let ratio = mix.weight_of(key) / fewest_queries;
+        let power_of_two = ratio.log2().round().exp2() as u32;
+        power_of_two.min(MAX_WEIGHT)
     };
-    changes.filter_map(change).collect()
+    ClusteringSpec { weights: spec.keys.iter().map(weight).collect(), ..spec.clone() }
+}
+
+/// The orders that have one of the other finalists as a last key, of weight 1.
+fn with_one_more_key(spec: &ClusteringSpec, finalists: &[ColumnId]) -> Vec<ClusteringSpec> {
+    let others = finalists.iter().filter(|key| !spec.keys.contains(key));
+    let with_key = |&key: &ColumnId| {
+        let mut longer = spec.clone();
+        longer.keys.push(key);
+        longer.weights.push(1);
+        longer
+    };
+    others.map(with_key).collect()
+}
+
+/// The orders in which one key weighs twice or half as much, against the others. A key is halved by doubling the
+/// others, and the least weight is then brought back to 1: for its first key, [2, 1] gives [4, 1] and [1, 1].
+fn reweighted(spec: &ClusteringSpec) -> Vec<ClusteringSpec> {
+    let mut specs = Vec::new();
+    for changed in 0..spec.keys.len() {
+        for is_raised in [true, false] {
+            let mut weights = spec.weights.clone();
+            for (place, weight) in weights.iter_mut().enumerate() {
+                let is_doubled = if is_raised { place == changed } else { place != changed };
+                if is_doubled {
+                    *weight <<= 1;
+                }
+            }
+            let Some(&least) = weights.iter().min() else { continue };
+            for weight in &mut weights {
+                *weight /= least;
+            }
+            if weights != spec.weights && weights.iter().all(|&weight| weight <= MAX_WEIGHT) {
+                specs.push(ClusteringSpec { weights, ..spec.clone() });
+            }
+        }
+    }
+    specs
 }

@@ -15,6 +15,7 @@ use super::names;
 use super::sample::{GroupSample, MAX_PREFIX_LENGTH};
 use crate::ownership::Ownership;
 
+/// The statistics that advice adds to a table's, and what the table's files have of them so far.
 pub(super) struct StatisticsChoice<'a> {
     table: &'a TableInfo,
     unattended: bool,
@@ -24,19 +25,36 @@ pub(super) struct StatisticsChoice<'a> {
     /// A longer prefix for string bounds, and the columns that need it.
     prefix: Option<(usize, Vec<ColumnId>)>,
     /// The files that lack statistics of a selected or filtered column.
-    incomplete: u64,
+    incomplete_files: u64,
     /// The columns that some file has bounds for.
     bounded: BTreeSet<ColumnId>,
     /// The length of the longest stored bound that would say nothing if it were cut as ours are.
-    longest: Option<usize>,
+    longest_at_risk: Option<usize>,
 }
 
 impl<'a> StatisticsChoice<'a> {
     pub(super) fn new(table: &'a TableInfo, unattended: bool, filtered: impl Iterator<Item = ColumnId>) -> Self {
-        let [added, barred, bounded] = Default::default();
-        let mut wanted = Self { table, unattended, added, barred, prefix: None, incomplete: 0, bounded, longest: None };
-        (wanted.added, wanted.barred) = filtered.filter(|&id| wanted.lacks(id)).partition(|&id| wanted.may_add(id));
-        wanted
+        let mut choice = Self {
+            table,
+            unattended,
+            added: BTreeSet::new(),
+            barred: BTreeSet::new(),
+            prefix: None,
+            incomplete_files: 0,
+            bounded: BTreeSet::new(),
+            longest_at_risk: None,
+        };
+        for column in filtered {
+            if !choice.lacks(column) {
+                continue;
+            }
+            if choice.may_add(column) {
+                choice.added.insert(column);
+            } else {
+                choice.barred.insert(column);
+            }
+        }
+        choice
     }
 
     fn lacks(&self, column: ColumnId) -> bool {
@@ -53,12 +71,12 @@ impl<'a> StatisticsChoice<'a> {
 
     /// Whether a user has a setting for this column alone.
     fn is_overridden(&self, column: ColumnId) -> bool {
-        let is_set_by_user = |reason: &Reason| matches!(reason, Reason::Override(key) if !Ownership::of(self.table).is_set_by_maintain(key));
-        self.table.selection.choices().get(&column).is_none_or(|choice| is_set_by_user(&choice.reason))
+        let Some(choice) = self.table.selection.choices().get(&column) else { return true };
+        matches!(&choice.reason, Reason::Override(key) if !Ownership::of(self.table).is_set_by_maintain(key))
     }
 
     /// The format's property that selects this column alone.
-    fn own_key(&self, column: ColumnId) -> Option<String> {
+    fn column_property(&self, column: ColumnId) -> Option<String> {
         Some(format!("{}{}", self.table.format.column_stats_prefix?, self.table.schema[column].path.join(".")))
     }
 
@@ -74,22 +92,28 @@ impl<'a> StatisticsChoice<'a> {
             !ty.is_orderable() || file.stats.get(&id).is_some_and(|stats| stats.is_complete(file.rows, ty, detail))
         };
         let added = self.added.iter().map(|&id| (id, Detail::Bounds { prefix: None }));
-        self.incomplete += u64::from(!self.table.selection.collected().chain(added).all(has));
+        let is_complete = self.table.selection.collected().chain(added).all(has);
+        if !is_complete {
+            self.incomplete_files += 1;
+        }
         for (&id, stats) in &file.stats {
-            self.bounded.extend(stats.min.is_some().then_some(id));
-            self.longest = self.longest.max(self.length_at_risk(id, stats));
+            if stats.min.is_some() {
+                self.bounded.insert(id);
+            }
+            self.longest_at_risk = self.longest_at_risk.max(self.length_at_risk(id, stats));
         }
     }
 
     fn length_at_risk(&self, column: ColumnId, stats: &ColumnStats) -> Option<usize> {
         let (Some(min @ Value::Text(text)), Some(max)) = (&stats.min, &stats.max) else { return None };
-        let ours = match self.table.selection.detail(column) {
+        let our_length = match self.table.selection.detail(column) {
             Some(Detail::Bounds { prefix }) => prefix?,
             // Only a format with one length for all columns cuts the bounds of those that are not selected.
             _ => self.table.format.column_stats_prefix.is_none().then(|| self.prefix_length())?,
         };
         let length = text.chars().take(MAX_PREFIX_LENGTH).count();
-        (length > ours && min.prefix(ours) == max.prefix(ours) && !self.is_overridden(column)).then_some(length)
+        let would_say_nothing = length > our_length && min.prefix(our_length) == max.prefix(our_length);
+        if would_say_nothing && !self.is_overridden(column) { Some(length) } else { None }
     }
 
     /// delta-rs counts a struct as one of the leading columns. A new list must not stop what it collects.
@@ -108,11 +132,19 @@ impl<'a> StatisticsChoice<'a> {
 
     /// Lengthens string bounds where they are too short to tell files apart, or would be once they replace
     /// another writer's. Says whether it did.
-    pub(super) fn lengthen_prefix(&mut self, sampled: &[GroupSample], columns: &[ColumnId]) -> bool {
-        let needs = |&id: &ColumnId| Some((id, sampled.iter().filter_map(|group| group.prefix_needed(id)).max()?));
-        let (short, mut lengths): (Vec<_>, Vec<_>) =
-            columns.iter().filter_map(needs).filter(|(id, _)| !self.is_overridden(*id)).unzip();
-        lengths.extend(self.longest.map(usize::next_power_of_two));
+    pub(super) fn lengthen_prefix(&mut self, samples: &[GroupSample], columns: &[ColumnId]) -> bool {
+        let mut short = Vec::new();
+        let mut lengths = Vec::new();
+        for &id in columns {
+            let needed = samples.iter().filter_map(|group| group.prefix_needed(id)).max();
+            if let Some(length) = needed
+                && !self.is_overridden(id)
+            {
+                short.push(id);
+                lengths.push(length);
+            }
+        }
+        lengths.extend(self.longest_at_risk.map(usize::next_power_of_two));
         let may_change =
             !self.unattended || !Ownership::of(self.table).is_set_by_user(&self.table.format.prefix_length_key());
         let needed = if may_change { lengths.into_iter().max() } else { None };
@@ -129,7 +161,7 @@ impl<'a> StatisticsChoice<'a> {
         self.prefix.as_ref().map_or(self.table.format.prefix_length(&self.table.properties), |(length, _)| *length)
     }
 
-    fn own_mode(&self) -> String {
+    fn column_mode(&self) -> String {
         format!("truncate({})", self.prefix_length().max(1))
     }
 
@@ -147,24 +179,27 @@ impl<'a> StatisticsChoice<'a> {
     }
 
     pub(super) fn files_lacking(&self) -> u64 {
-        self.incomplete
+        self.incomplete_files
     }
 
     pub(super) fn properties(&self, bloom_filters: &[ColumnId]) -> Properties {
         let table = self.table;
-        let mut properties = self.selecting();
-        properties.extend(self.prefix.iter().map(|(length, _)| (table.format.prefix_length_key(), length.to_string())));
+        let ownership = Ownership::of(table);
+        let mut properties = self.selection_properties();
+        if let Some((length, _)) = &self.prefix {
+            properties.insert(table.format.prefix_length_key(), length.to_string());
+        }
         // Other writers know only the format's own settings, which a list is mirrored into.
-        let own_keys = self.lengthened().iter().filter_map(|&id| self.own_key(id));
-        let own_keys = own_keys.filter(|key| !self.has_list() || Ownership::of(table).is_set_by_maintain(key));
-        properties.extend(own_keys.map(|key| (key, self.own_mode())));
+        let column_properties = self.lengthened().iter().filter_map(|&id| self.column_property(id));
+        let column_properties = column_properties.filter(|key| !self.has_list() || ownership.is_set_by_maintain(key));
+        properties.extend(column_properties.map(|key| (key, self.column_mode())));
         let listed = listed_leaves(&table.schema, lookup(&table.properties, BLOOM_FILTER_COLUMNS).unwrap_or(""));
         let new: Vec<_> = bloom_filters
             .iter()
             .copied()
             .filter(|id| !listed.contains(id) && !table.bloom_filters.contains(id))
             .collect();
-        let may_change = !self.unattended || !Ownership::of(table).is_set_by_user(BLOOM_FILTER_COLUMNS);
+        let may_change = !self.unattended || !ownership.is_set_by_user(BLOOM_FILTER_COLUMNS);
         if may_change && !new.is_empty() {
             properties.insert(BLOOM_FILTER_COLUMNS.into(), names(table, &[listed, new].concat()).join(", "));
         }
@@ -173,14 +208,14 @@ impl<'a> StatisticsChoice<'a> {
 
     /// A new list would stop other engines from collecting what it leaves out. So a format's settings for
     /// single columns come first, and the count where a list cannot name every column.
-    fn selecting(&self) -> Properties {
+    fn selection_properties(&self) -> Properties {
         let table = self.table;
         let (all, added) = self.columns();
         let can_list = |id: &ColumnId| is_listable(table, &table.schema[*id]);
         match (added.last(), table.format.column_stats_prefix) {
             (None, _) => Properties::new(),
             (_, Some(_)) if !self.has_list() => {
-                added.iter().filter_map(|&id| Some((self.own_key(id)?, self.own_mode()))).collect()
+                added.iter().filter_map(|&id| Some((self.column_property(id)?, self.column_mode()))).collect()
             }
             _ if self.has_list() || all.iter().all(can_list) => {
                 let listed: Vec<_> = all.into_iter().filter(can_list).collect();
@@ -194,13 +229,15 @@ impl<'a> StatisticsChoice<'a> {
     }
 
     pub(super) fn notes(&self) -> Vec<String> {
-        let barred = names(self.table, &Vec::from_iter(self.barred.iter().copied())).join(", ");
-        let barred = format!("Queries filter on {barred}, which a user's setting keeps from having statistics.");
-        let pinned = format!(
-            "maintain leaves the list in '{}' alone, since a user set it.",
-            self.table.format.stats_columns_key()
-        );
-        let notes = [(!self.barred.is_empty(), barred), (self.has_users_list() && !self.added.is_empty(), pinned)];
-        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+        let mut notes = Vec::new();
+        if !self.barred.is_empty() {
+            let barred = names(self.table, &Vec::from_iter(self.barred.iter().copied())).join(", ");
+            notes.push(format!("Queries filter on {barred}, which a user's setting keeps from having statistics."));
+        }
+        if self.has_users_list() && !self.added.is_empty() {
+            let key = self.table.format.stats_columns_key();
+            notes.push(format!("maintain leaves the list in '{key}' alone, since a user set it."));
+        }
+        notes
     }
 }

@@ -15,11 +15,11 @@ use table_io::resources::{Executor, Resources, Settings};
 use table_io::source::DynBackend;
 use uuid::Uuid;
 
-use super::large::LargeGroups;
+use super::large::LargeGroup;
 use super::staging::Staging;
 use super::task::{Address, Reply, SharedDeletes, Task, TaskResult, Work, decode, encode};
 use crate::listing::bytes_of;
-use crate::rewrite::{Group, GroupSlice, GroupSource, ResourceBudget, Rewriter};
+use crate::rewrite::{ClusteringSpec, Group, GroupSlice, GroupSource, ResourceBudget, Rewriter};
 
 /// The most that a task reads, where its files allow.
 const TASK_BYTES: u64 = 1 << 30;
@@ -32,6 +32,14 @@ const MAX_TASKS_PER_GROUP: u64 = 256;
 
 const CONCURRENT_CHECKS: usize = 32;
 
+/// Files that one task can rewrite alone: a whole group, or some of one that is only compacted.
+struct SmallGroup {
+    /// The place in the wave of the group that they are from.
+    place: usize,
+    group: Group,
+}
+
+/// Sends one wave of work to an executor, and gathers the results.
 pub(crate) struct Driver<'a> {
     pub(super) table: &'a DynBackend,
     pub(super) resources: &'a Resources,
@@ -64,6 +72,7 @@ impl<'a> Driver<'a> {
         TASKS_PER_SLOT * self.executor.slots().clamp(1, u32::MAX as usize) as u64
     }
 
+    /// 8 slots make a wave of 32 tasks, so of 16 GiB each task reads 512 MiB.
     fn task_bytes(&self, all_bytes: u64) -> u64 {
         all_bytes.div_ceil(self.tasks_in_a_wave()).clamp(1, TASK_BYTES)
     }
@@ -77,62 +86,77 @@ impl<'a> Driver<'a> {
         let with_columns = |file: &DataFile| {
             (DataFile { stats: FileStats::new(), deletes: Deletes::default(), ..file.clone() }, columns_of(file))
         };
-        let runs = runs(files, |file| file.bytes, self.task_bytes(bytes_of(files)));
-        let works = runs.map(|run| Work::Measure(run.iter().map(with_columns).collect()));
-        let results = self.staging.begin(self.table.pin()).and_then(|()| self.map(works));
+        let chunks = chunks_by_bytes(files, |file| file.bytes, self.task_bytes(bytes_of(files)));
+        let work_items = chunks.map(|chunk| Work::Measure(chunk.iter().map(with_columns).collect()));
+        let results = self.staging.begin(self.table.pin()).and_then(|()| self.run_stage(work_items));
         self.staging.clear(std::iter::empty());
         let mut measured = Vec::new();
-        for done in results? {
-            let TaskResult::Measured(own) = done else { return Err(unexpected_result()) };
-            measured.extend(own);
+        for result in results? {
+            let TaskResult::Measured(files_of_task) = result else { return Err(unexpected_result()) };
+            measured.extend(files_of_task);
         }
         Ok(measured)
     }
 
     /// Rewrites one wave of groups from the front, and gives the files of each.
     pub(crate) fn rewrite_some(&self, rewriter: &Rewriter, groups: &[Group]) -> Result<Vec<Vec<NewFile>>> {
-        let wave =
-            runs(groups, Group::bytes, self.tasks_in_a_wave().saturating_mul(TASK_BYTES)).next().unwrap_or_default();
+        let wave_bytes = self.tasks_in_a_wave().saturating_mul(TASK_BYTES);
+        let wave = chunks_by_bytes(groups, Group::bytes, wave_bytes).next().unwrap_or_default();
         let written = self.staging.begin(self.table.pin()).and_then(|()| self.rewrite(rewriter, wave));
         let written = written.and_then(|written| self.require_stored(&written).map(|()| written));
         self.staging.clear(written.iter().flatten().flatten());
         written
     }
 
-    fn rewrite(&self, rewriter: &Rewriter, wave: &[Group]) -> Result<Vec<Vec<NewFile>>> {
-        let spec = rewriter.spec;
-        let task_bytes = self.task_bytes(wave.iter().map(Group::bytes).sum());
+    fn split_by_size<'g>(
+        spec: &ClusteringSpec,
+        wave: &'g [Group],
+        task_bytes: u64,
+    ) -> (Vec<SmallGroup>, Vec<LargeGroup<'g>>) {
         let mut small = Vec::new();
         let mut large = Vec::new();
         for (place, group) in wave.iter().enumerate() {
-            let part_of =
-                |files: &[DataFile]| (place, Group { partition: group.partition.clone(), files: files.to_vec() });
+            let small_group = |files: &[DataFile]| SmallGroup {
+                place,
+                group: Group { partition: group.partition.clone(), files: files.to_vec() },
+            };
             if spec.keeps_row_order() {
                 // Each task ends in a file that is not full, so it gets several files' worth.
                 let bytes = task_bytes.max(spec.sizing.target_bytes.saturating_mul(4));
-                small.extend(runs(&group.files, |file| file.bytes, bytes).map(part_of));
+                small.extend(chunks_by_bytes(&group.files, |file| file.bytes, bytes).map(small_group));
             } else if group.bytes() <= task_bytes || group.expected_files(spec.sizing) == 1 {
-                small.push(part_of(&group.files));
+                small.push(small_group(&group.files));
             } else {
-                let slices = GroupSlice::cut(&group.files, task_bytes.max(group.bytes() / MAX_TASKS_PER_GROUP));
-                large.push(LargeGroups { place, group, slices });
+                let slice_bytes = task_bytes.max(group.bytes() / MAX_TASKS_PER_GROUP);
+                let slices = GroupSlice::cut(&group.files, slice_bytes);
+                large.push(LargeGroup { place, group, slices });
             }
         }
+        (small, large)
+    }
 
-        let bundles: Vec<_> = runs(&small, |(_, group)| group.bytes(), task_bytes).collect();
-        let whole = bundles
-            .iter()
-            .map(|bundle| Work::Rewrite(spec.clone(), bundle.iter().map(|(_, group)| group.clone()).collect()));
-        let samples = large.iter().flat_map(|LargeGroups { group, slices, .. }| {
+    /// The first stage rewrites the small groups and samples the large ones, and its results come in that order.
+    fn rewrite(&self, rewriter: &Rewriter, wave: &[Group]) -> Result<Vec<Vec<NewFile>>> {
+        let spec = rewriter.spec;
+        let task_bytes = self.task_bytes(wave.iter().map(Group::bytes).sum());
+        let (small, large) = Self::split_by_size(spec, wave, task_bytes);
+
+        let bundles: Vec<_> = chunks_by_bytes(&small, |small| small.group.bytes(), task_bytes).collect();
+        let rewrite_tasks = bundles.iter().map(|bundle| {
+            let groups = bundle.iter().map(|small| small.group.clone()).collect();
+            Work::Rewrite(spec.clone(), groups)
+        });
+        let sample_tasks = large.iter().flat_map(|LargeGroup { group, slices, .. }| {
             let rate = GroupSource::new(rewriter, &group.files, ResourceBudget::all(self.resources)).sample_rate();
             slices.iter().map(move |slice| Work::Sample { spec: spec.clone(), slice: slice.clone(), rate })
         });
-        let mut results = self.map(whole.chain(samples))?.into_iter();
+        let mut results = self.run_stage(rewrite_tasks.chain(sample_tasks))?.into_iter();
+
         let mut written = vec![Vec::new(); wave.len()];
-        for (bundle, done) in bundles.iter().zip(results.by_ref()) {
-            let TaskResult::Rewritten(files) = done else { return Err(unexpected_result()) };
-            for ((place, _), files) in bundle.iter().zip(files) {
-                written[*place].extend(files);
+        for (bundle, result) in bundles.iter().zip(results.by_ref()) {
+            let TaskResult::Rewritten(files_by_group) = result else { return Err(unexpected_result()) };
+            for (small, files) in bundle.iter().zip(files_by_group) {
+                written[small.place].extend(files);
             }
         }
         for (place, files) in self.cluster(rewriter, &large, results)? {
@@ -150,13 +174,12 @@ impl<'a> Driver<'a> {
                 .map(drop)
                 .map_err(|error| Error::from(error).context("the driver does not find a file that an executor wrote"))
         };
-        self.resources
-            .io
-            .wait(stream::iter(written.iter().flatten()).map(check).buffer_unordered(CONCURRENT_CHECKS).try_collect())
+        let checks = stream::iter(written.iter().flatten()).map(check).buffer_unordered(CONCURRENT_CHECKS);
+        self.resources.io.wait(checks.try_collect())
     }
 
     /// Gives exactly one result for each piece of work, in order.
-    pub(super) fn map(&self, works: impl Iterator<Item = Work>) -> Result<Vec<TaskResult>> {
+    pub(super) fn run_stage(&self, work_items: impl Iterator<Item = Work>) -> Result<Vec<TaskResult>> {
         let TableInfo { format, id, .. } = self.table.info();
         let storage = self.table.storage();
         let table = Address {
@@ -167,32 +190,38 @@ impl<'a> Driver<'a> {
         };
         let memory_limit =
             (self.resources.memory.limit() / self.resources.pool.threads() as u64).max(Settings::MIN_MEMORY);
-        let task = |mut work: Work| {
+        let mut ids = Vec::new();
+        let mut tasks = Vec::new();
+        for mut work in work_items {
             let id = Uuid::new_v4().as_u128();
-            Ok((
+            let equality_deletes = SharedDeletes::take(work.files());
+            let task = Task {
                 id,
-                encode(&Task {
-                    id,
-                    table: table.clone(),
-                    memory_limit,
-                    staging: self.staging.folder.clone(),
-                    also_measured: self.also_measured.to_vec(),
-                    equality_deletes: SharedDeletes::take(work.files()),
-                    work,
-                })?,
-            ))
-        };
-        let (ids, tasks): (Vec<u128>, Vec<Vec<u8>>) = works.map(task).collect::<Result<_>>()?;
+                table: table.clone(),
+                memory_limit,
+                staging: self.staging.folder.clone(),
+                also_measured: self.also_measured.to_vec(),
+                equality_deletes,
+                work,
+            };
+            ids.push(id);
+            tasks.push(encode(&task)?);
+        }
         self.resources.stop.check()?;
         let replies = if tasks.is_empty() { Vec::new() } else { self.executor.map(tasks)? };
+        self.results_in_order(&ids, replies)
+    }
+
+    /// An executor may reply in any order, and more than once to a task.
+    fn results_in_order(&self, ids: &[u128], replies: Vec<Vec<u8>>) -> Result<Vec<TaskResult>> {
         let mut replies: Vec<Reply> = replies.into_iter().map(|reply| decode(&reply)).collect::<Result<_>>()?;
         // Of several attempts the last is kept, which is so a successful one if any is.
         replies.sort_by_key(|(_, reply)| reply.is_ok());
         let mut replies: HashMap<_, _> = replies.into_iter().collect();
         let take = |id| match replies.remove(id) {
-            Some(Ok((done, absent))) => {
+            Some(Ok((result, absent))) => {
                 self.absent.extend(absent);
-                Ok(done)
+                Ok(result)
             }
             Some(Err((kind, message))) => Err(Error::new(kind, message)),
             None => Err(Error::invalid("the executor gave no result for one of its tasks; have it return them all")),
@@ -205,8 +234,8 @@ pub(super) fn unexpected_result() -> Error {
     Error::internal("a task gave the result of another kind of task")
 }
 
-/// Consecutive items, as many at a time as reach `bytes`.
-fn runs<T>(mut items: &[T], size: impl Fn(&T) -> u64, bytes: u64) -> impl Iterator<Item = &[T]> {
+/// Consecutive items, as many at a time as reach `bytes`. Sizes of 3, 4, 9 and 1 give [3, 4], [9] and [1] for 5.
+fn chunks_by_bytes<T>(mut items: &[T], size: impl Fn(&T) -> u64, bytes: u64) -> impl Iterator<Item = &[T]> {
     std::iter::from_fn(move || {
         let mut sum = 0;
         let last = items.iter().position(|item| {
@@ -214,6 +243,6 @@ fn runs<T>(mut items: &[T], size: impl Fn(&T) -> u64, bytes: u64) -> impl Iterat
             sum >= bytes
         });
         let count = last.map_or(items.len(), |last| last + 1);
-        items.split_off(..count).filter(|run| !run.is_empty())
+        items.split_off(..count).filter(|chunk| !chunk.is_empty())
     })
 }

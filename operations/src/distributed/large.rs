@@ -17,7 +17,8 @@ use crate::rewrite::{CellLoad, FitStep, Fitting, Group, GroupSlice, GroupSource,
 /// A probing task has at least this many cells, where there are that many.
 const CELLS_PER_PROBE: usize = 4;
 
-pub(super) struct LargeGroups<'a> {
+/// A group that takes several tasks, with the slice that each of them reads.
+pub(super) struct LargeGroup<'a> {
     /// Its place in the wave.
     pub(super) place: usize,
     pub(super) group: &'a Group,
@@ -26,7 +27,7 @@ pub(super) struct LargeGroups<'a> {
 
 /// A large group on its way to being written.
 struct RoutedGroup<'a> {
-    large: &'a LargeGroups<'a>,
+    large: &'a LargeGroup<'a>,
     first_tree: Tree,
     fitting: Fitting,
     /// What each routing task staged under the present tree.
@@ -46,7 +47,7 @@ impl RoutedGroup<'_> {
     }
 
     /// The tasks of the next step. There are none once the files can be written.
-    fn next_works(&mut self, driver: &Driver) -> Vec<Work> {
+    fn next_tasks(&mut self, driver: &Driver) -> Vec<Work> {
         let slices = &self.large.slices;
         match self.fitting.next_step() {
             FitStep::Route => {
@@ -54,11 +55,12 @@ impl RoutedGroup<'_> {
                 slices.iter().map(|slice| Work::Route { tree: self.tree(), slice: slice.clone() }).collect()
             }
             FitStep::Measure(chosen) => {
-                let probe = |own: &[usize]| {
-                    let pieces = own.iter().flat_map(|&cell| self.pieces_of(cell..cell + 1)).collect();
-                    Work::Probe { tree: self.tree(), chosen: own.to_vec(), pieces }
+                let probe = |cells: &[usize]| {
+                    let pieces = cells.iter().flat_map(|&cell| self.pieces_of(cell..cell + 1)).collect();
+                    Work::Probe { tree: self.tree(), chosen: cells.to_vec(), pieces }
                 };
-                chosen.chunks(chosen.len().div_ceil(slices.len()).max(CELLS_PER_PROBE)).map(probe).collect()
+                let cells_per_task = chosen.len().div_ceil(slices.len()).max(CELLS_PER_PROBE);
+                chosen.chunks(cells_per_task).map(probe).collect()
             }
             FitStep::Write => Vec::new(),
         }
@@ -67,14 +69,14 @@ impl RoutedGroup<'_> {
     fn take_results(&mut self, results: impl Iterator<Item = TaskResult>) -> Result<()> {
         let mut all_loads = Vec::new();
         let mut all_read = Checksum::default();
-        for done in results {
-            match done {
+        for result in results {
+            match result {
                 TaskResult::Probed(cell_bytes) => self.fitting.measured(cell_bytes),
                 TaskResult::Routed { cells, loads, read } => {
                     self.staged.push(cells);
                     all_loads.resize(loads.len(), CellLoad::default());
-                    for (all, own) in all_loads.iter_mut().zip(loads) {
-                        all.add(own);
+                    for (total, load) in all_loads.iter_mut().zip(loads) {
+                        total.add(load);
                     }
                     all_read.add(&read);
                 }
@@ -88,15 +90,28 @@ impl RoutedGroup<'_> {
         Ok(())
     }
 
-    fn finishing_works(&self, cube: Cube) -> Vec<Work> {
-        let all = self.fitting.tree.files();
-        let tasks = all.len().min(self.large.slices.len());
+    /// Each task writes consecutive files: 10 files over 3 tasks are 0..3, 3..6 and 6..10.
+    fn finishing_tasks(&self, cube: Cube) -> Vec<Work> {
+        let cells_of_file = self.fitting.tree.files();
+        let file_count = cells_of_file.len();
+        let task_count = file_count.min(self.large.slices.len());
         let finish = |task: usize| {
-            let files = all.len() * task / tasks..all.len() * (task + 1) / tasks;
-            let pieces = self.pieces_of(all[files.start].start..all[files.end - 1].end).collect();
+            let files = file_count * task / task_count..file_count * (task + 1) / task_count;
+            let cells = cells_of_file[files.start].start..cells_of_file[files.end - 1].end;
+            let pieces = self.pieces_of(cells).collect();
             Work::Finish { tree: self.tree(), files, pieces, partition: self.large.group.partition.clone(), cube }
         };
-        (0..tasks).map(finish).collect()
+        (0..task_count).map(finish).collect()
+    }
+
+    /// The files of the finishing tasks, if together they hold the rows that the routing tasks read.
+    fn verified_files(&self, rewriter: &Rewriter, results: Vec<TaskResult>) -> Result<Vec<NewFile>> {
+        let mut all_written = Vec::new();
+        for result in results {
+            let TaskResult::Finished(written) = result else { return Err(unexpected_result()) };
+            all_written.push(written);
+        }
+        WrittenFiles::from_iter(all_written).verified(&self.read, &rewriter.fields)
     }
 }
 
@@ -105,69 +120,69 @@ impl Driver<'_> {
     pub(super) fn cluster(
         &self,
         rewriter: &Rewriter,
-        large: &[LargeGroups],
-        mut sampled: impl Iterator<Item = TaskResult>,
+        large: &[LargeGroup],
+        mut sample_results: impl Iterator<Item = TaskResult>,
     ) -> Result<Vec<(usize, Vec<NewFile>)>> {
         let mut groups = Vec::new();
-        for own in large {
-            groups.extend(self.guess(rewriter, own, sampled.by_ref().take(own.slices.len()))?);
+        for group in large {
+            let results = sample_results.by_ref().take(group.slices.len());
+            if let Some(routed) = self.plan_first_tree(rewriter, group, results)? {
+                groups.push(routed);
+            }
         }
         loop {
-            let works: Vec<_> = groups.iter_mut().map(|own| own.next_works(self)).collect();
-            if works.iter().all(Vec::is_empty) {
+            let tasks_by_group: Vec<_> = groups.iter_mut().map(|group| group.next_tasks(self)).collect();
+            if tasks_by_group.iter().all(Vec::is_empty) {
                 break;
             }
-            for (own, results) in groups.iter_mut().zip(self.map_each(works)?) {
-                own.take_results(results.into_iter())?;
+            for (group, results) in groups.iter_mut().zip(self.run_stage_by_group(tasks_by_group)?) {
+                group.take_results(results.into_iter())?;
             }
         }
         let layout = rewriter.spec.layout(self.table.info());
-        let finished = self.map_each(groups.iter().map(|own| own.finishing_works(Cube::new(layout))).collect())?;
-        let files_of = |(own, results): (&RoutedGroup, Vec<TaskResult>)| {
-            let mut all_written = Vec::new();
-            for done in results {
-                let TaskResult::Finished(written) = done else { return Err(unexpected_result()) };
-                all_written.push(written);
-            }
-            Ok((own.large.place, WrittenFiles::from_iter(all_written).verified(&own.read, &rewriter.fields)?))
-        };
-        groups.iter().zip(finished).map(files_of).collect()
+        let finishing_tasks = groups.iter().map(|group| group.finishing_tasks(Cube::new(layout))).collect();
+        let finished = self.run_stage_by_group(finishing_tasks)?;
+        let mut files_by_place = Vec::new();
+        for (group, results) in groups.iter().zip(finished) {
+            files_by_place.push((group.large.place, group.verified_files(rewriter, results)?));
+        }
+        Ok(files_by_place)
     }
 
     /// Runs the work of every group as one stage.
-    fn map_each(&self, works: Vec<Vec<Work>>) -> Result<Vec<Vec<TaskResult>>> {
-        let counts: Vec<usize> = works.iter().map(Vec::len).collect();
-        let mut results = self.map(works.into_iter().flatten())?.into_iter();
+    fn run_stage_by_group(&self, tasks_by_group: Vec<Vec<Work>>) -> Result<Vec<Vec<TaskResult>>> {
+        let counts: Vec<usize> = tasks_by_group.iter().map(Vec::len).collect();
+        let mut results = self.run_stage(tasks_by_group.into_iter().flatten())?.into_iter();
         Ok(counts.into_iter().map(|count| results.by_ref().take(count).collect()).collect())
     }
 
     /// Stages the sample. `None` for a group without live rows.
-    fn guess<'a>(
+    fn plan_first_tree<'a>(
         &self,
         rewriter: &Rewriter,
-        large: &'a LargeGroups<'a>,
-        sampled: impl Iterator<Item = TaskResult>,
+        large: &'a LargeGroup<'a>,
+        sample_results: impl Iterator<Item = TaskResult>,
     ) -> Result<Option<RoutedGroup<'a>>> {
-        let share = ResourceBudget::one_thread(self.resources);
-        let merged = rewriter.clusterer(share).empty_sample(1.0);
+        let budget = ResourceBudget::one_thread(self.resources);
+        let merged = rewriter.clusterer(budget).empty_sample(1.0);
         let mut all_rows = 0;
-        for done in sampled {
-            let TaskResult::Sampled { sample, rows } = done else { return Err(unexpected_result()) };
+        for result in sample_results {
+            let TaskResult::Sampled { sample, rows } = result else { return Err(unexpected_result()) };
             merged.merge(&sample)?;
             all_rows += rows;
         }
         if all_rows == 0 {
             return Ok(None);
         }
-        let (shape, _) = GroupSource::new(rewriter, &large.group.files, share).shape(all_rows)?;
+        let targets = GroupSource::new(rewriter, &large.group.files, budget).first_guess(all_rows)?.targets;
         let sample = merged.to_bytes()?;
         let spec = rewriter.spec.clone();
         let name = self.staging.write("sample-", sample.clone())?;
         let tree = Tree {
             spec,
             sample: name,
-            file_rows: shape.file_rows,
-            cell_rows: shape.cell_rows,
+            file_rows: targets.file_rows,
+            cell_rows: targets.cell_rows,
             corrections: Vec::new(),
             size: (0, 0),
         };

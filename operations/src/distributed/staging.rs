@@ -42,8 +42,8 @@ pub(super) struct StagedCells {
 
 impl StagedCells {
     pub(super) fn pieces_of(&self, cells: Range<usize>) -> Vec<StagedPiece> {
-        let [first, last] =
-            [cells.start, cells.end].map(|border| self.ends.partition_point(|&(cell, _)| cell < border));
+        let first = self.ends.partition_point(|&(cell, _)| cell < cells.start);
+        let last = self.ends.partition_point(|&(cell, _)| cell < cells.end);
         let mut start = first.checked_sub(1).map_or(0, |before| self.ends[before].1);
         let mut pieces: Vec<StagedPiece> = Vec::new();
         for &(_, end) in &self.ends[first..last] {
@@ -57,6 +57,7 @@ impl StagedCells {
     }
 }
 
+/// One wave's folder of temporary files.
 pub(super) struct Staging<'a> {
     storage: &'a Storage,
     resources: &'a Resources,
@@ -95,7 +96,8 @@ impl<'a> Staging<'a> {
     /// Gives the name, which no other attempt has.
     pub(super) fn write(&self, prefix: &str, content: Vec<u8>) -> Result<String> {
         let name = format!("{prefix}{}", Uuid::new_v4());
-        self.resources.io.wait(self.storage.write(&self.location(&name), content.into())).map(|()| name)
+        self.resources.io.wait(self.storage.write(&self.location(&name), content.into()))?;
+        Ok(name)
     }
 
     pub(super) fn read(&self, name: &str) -> Result<Bytes> {
@@ -125,11 +127,12 @@ impl<'a> Staging<'a> {
             }
         }
         let stored = upload.finish().and_then(|_| uploads.settle());
-        self.unless_too_late(stored, vec![self.location(&rows_name(file))]).map(|()| StagedCells { file, ends })
+        self.unless_too_late(stored, vec![self.location(&rows_name(file))])?;
+        Ok(StagedCells { file, ends })
     }
 
     pub(super) fn discard_cells(&self, staged: impl Iterator<Item = StagedCells>) {
-        self.discard(staged.map(|own| self.location(&rows_name(own.file))));
+        self.discard(staged.map(|cells| self.location(&rows_name(cells.file))));
     }
 
     pub(super) fn load_pieces(&self, pieces: &[StagedPiece], mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -139,7 +142,8 @@ impl<'a> Staging<'a> {
         };
         let mut fetched = stream::iter(pieces).map(fetch).buffer_unordered(CONCURRENT_PIECES);
         while let Some(bytes) = self.resources.io.wait(fetched.try_next())? {
-            self.resources.stop.check().and_then(|()| take(&bytes))?;
+            self.resources.stop.check()?;
+            take(&bytes)?;
         }
         Ok(())
     }
@@ -148,19 +152,19 @@ impl<'a> Staging<'a> {
     pub(super) fn hand_over(&self, files: &[NewFile]) -> Result<()> {
         let locations: Vec<String> = files.iter().map(|file| file.location.clone()).collect();
         let receipt = self.write(RECEIPT, locations.join("\n").into());
-        let own = locations.into_iter().chain(receipt.iter().map(|name| self.location(name)));
-        self.unless_too_late(receipt.clone().map(drop), own.collect())
+        let stored_locations = locations.into_iter().chain(receipt.iter().map(|name| self.location(name)));
+        self.unless_too_late(receipt.clone().map(drop), stored_locations.collect())
     }
 
     /// A task may outlast its wave, as after Ctrl-C. The driver then does not see what it stored, so the task
     /// removes that itself. It has given no result yet, so no commit can name those files.
-    fn unless_too_late(&self, stored: Result<()>, own: Vec<String>) -> Result<()> {
+    fn unless_too_late(&self, stored: Result<()>, stored_locations: Vec<String>) -> Result<()> {
         let pin = self.storage.path(&self.location(PIN))?;
         let outcome = stored.and_then(|()| match self.resources.io.wait(self.storage.store().head(&pin)) {
             Err(object_store::Error::NotFound { .. }) => Err(no_wave(self.storage)),
             found => Ok(found.map(drop)?),
         });
-        outcome.inspect_err(|_| self.discard(own))
+        outcome.inspect_err(|_| self.discard(stored_locations))
     }
 
     /// Removes the folder, and every file in its receipts but those that are `taken`. None of them is committed yet.
@@ -176,8 +180,9 @@ impl<'a> Staging<'a> {
             let receipts: Vec<_> = receipts.map(read).buffered(CONCURRENT_RECEIPTS).collect().await;
             (names, receipts)
         });
-        let spare = receipts.iter().flatten().flat_map(|receipt| receipt.lines()).filter(|path| !taken.contains(path));
-        self.discard(spare.map(str::to_owned).chain(names.iter().map(|name| self.location(name))));
+        let not_taken =
+            receipts.iter().flatten().flat_map(|receipt| receipt.lines()).filter(|path| !taken.contains(path));
+        self.discard(not_taken.map(str::to_owned).chain(names.iter().map(|name| self.location(name))));
     }
 
     fn discard(&self, locations: impl IntoIterator<Item = String>) {

@@ -48,6 +48,7 @@ pub(super) struct SharedDeletes {
     of_each_file: Vec<Vec<(usize, usize)>>,
 }
 
+/// Where an executor finds the table, and how it tells that it is the same one.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Address {
     pub(super) format: String,
@@ -57,6 +58,7 @@ pub(super) struct Address {
     pub(super) encryption: Option<String>,
 }
 
+/// What one task is to do.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Work {
     Measure(Vec<(DataFile, Vec<(ColumnId, Detail)>)>),
@@ -99,6 +101,7 @@ pub(super) struct Tree {
     pub(super) size: (usize, usize),
 }
 
+/// What a task gives back, with one variant for each kind of [`Work`].
 #[derive(Serialize, Deserialize)]
 pub(super) enum TaskResult {
     Measured(Vec<(u64, FileStats)>),
@@ -119,6 +122,7 @@ pub(super) enum TaskResult {
     Probed(Vec<(usize, u64)>),
 }
 
+/// A task's id, with its result or with a failure that another try would only repeat.
 pub(super) type Reply = (u128, Result<(TaskResult, AbsentByFile), (ErrorKind, String)>);
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
@@ -159,7 +163,7 @@ impl Task {
     ) -> Result<Vec<u8>> {
         let Self { id, table, memory_limit, staging, also_measured, mut work, equality_deletes } = self;
         equality_deletes.restore(work.files());
-        let done = async {
+        let result = async {
             if let Some(wanted) = table.encryption.as_deref().filter(|&wanted| store.encryption() != Some(wanted)) {
                 return Err(Error::unsupported(format!(
                     "the table's files are to be encrypted ({wanted}), which an executor's store does not do; give the \
@@ -175,14 +179,14 @@ impl Task {
             Resources::run(&settings, &info, move |resources| {
                 let staging = Staging::at(backend.storage(), resources, staging);
                 let absent = AbsentColumns::default();
-                let done = work.run(&*backend, resources, &staging, &also_measured, &absent)?;
-                Ok((done, absent.take()))
+                let result = work.run(&*backend, resources, &staging, &also_measured, &absent)?;
+                Ok((result, absent.take()))
             })
             .await
         };
-        let reply: Reply = match done.await {
+        let reply: Reply = match result.await {
             Err(error) if matches!(error.kind(), ErrorKind::Storage | ErrorKind::Cancelled) => return Err(error),
-            done => (id, done.map_err(|error| (error.kind(), error.to_string()))),
+            result => (id, result.map_err(|error| (error.kind(), error.to_string()))),
         };
         encode(&reply)
     }
@@ -192,21 +196,21 @@ impl SharedDeletes {
     pub(super) fn take(files: Vec<&mut DataFile>) -> Self {
         let mut series = Vec::new();
         let mut places = HashMap::new();
-        let mut share = |deletes: EqualityDeletes| {
+        let mut to_reference = |deletes: EqualityDeletes| {
             let place = *places.entry(Arc::as_ptr(&deletes.series)).or_insert(series.len());
             if place == series.len() {
                 series.push(deletes.series);
             }
             (place, deletes.count)
         };
-        let own = |file: &mut DataFile| file.deletes.equality.drain(..).map(&mut share).collect();
-        Self { of_each_file: files.into_iter().map(own).collect(), series }
+        let take_references = |file: &mut DataFile| file.deletes.equality.drain(..).map(&mut to_reference).collect();
+        Self { of_each_file: files.into_iter().map(take_references).collect(), series }
     }
 
     fn restore(self, files: Vec<&mut DataFile>) {
         let restored = |&(place, count): &(usize, usize)| EqualityDeletes { series: self.series[place].clone(), count };
-        for (file, own) in files.into_iter().zip(&self.of_each_file) {
-            file.deletes.equality = own.iter().map(restored).collect();
+        for (file, references) in files.into_iter().zip(&self.of_each_file) {
+            file.deletes.equality = references.iter().map(restored).collect();
         }
     }
 }
@@ -229,67 +233,58 @@ impl Work {
         also_measured: &[ColumnId],
         absent: &AbsentColumns,
     ) -> Result<TaskResult> {
-        let share = ResourceBudget::all(resources);
+        let budget = ResourceBudget::all(resources);
         let hand_over = |rewriter: &Rewriter, files: &[NewFile]| {
             rewriter.output.release(files)?;
             staging.hand_over(files)
         };
         let fetch = |rewriter: &Rewriter, pieces: &[StagedPiece]| {
-            let cells = rewriter.clusterer(share).cells(u64::MAX);
+            let cells = rewriter.clusterer(budget).cells(u64::MAX);
             let schema = rewriter.cell_schema()?;
-            staging.load_pieces(pieces, |bytes| Ok(cells.import(&schema, bytes)?)).map(|()| cells)
+            staging.load_pieces(pieces, |bytes| Ok(cells.import(&schema, bytes)?))?;
+            Ok::<_, Error>(cells)
         };
         match self {
             Self::Measure(files) => {
                 let (files, columns): (Vec<_>, Vec<_>) = files.into_iter().unzip();
                 let by_key: HashMap<_, _> = files.iter().map(|file| &file.key).zip(&columns).collect();
                 let columns_of = |file: &DataFile| by_key[&file.key].clone();
-                measure(
-                    &Reader::new(table, resources).noting(absent),
-                    table.info(),
-                    resources,
-                    &files,
-                    &columns_of,
-                    true,
-                )
-                .map(TaskResult::Measured)
+                let reader = Reader::new(table, resources).noting(absent);
+                measure(&reader, table.info(), resources, &files, &columns_of, true).map(TaskResult::Measured)
             }
             Self::Rewrite(spec, groups) => {
                 let mut rewriter = Rewriter::new(table, resources, &spec)?.noting(absent);
                 rewriter.output.also_measure(also_measured);
-                let files = groups.iter().map(|group| rewriter.rewrite(group, share)).collect::<Result<Vec<_>>>()?;
+                let files = groups.iter().map(|group| rewriter.rewrite(group, budget)).collect::<Result<Vec<_>>>()?;
                 hand_over(&rewriter, &files.concat())?;
                 Ok(TaskResult::Rewritten(files))
             }
             Self::Sample { spec, slice, rate } => {
-                let (sample, rows) =
-                    GroupSource::of_slice(&Rewriter::new(table, resources, &spec)?, &slice, share).sample(rate)?;
+                let rewriter = Rewriter::new(table, resources, &spec)?;
+                let (sample, rows) = GroupSource::of_slice(&rewriter, &slice, budget).sample(rate)?;
                 Ok(TaskResult::Sampled { sample: sample.to_bytes()?, rows })
             }
             Self::Route { tree, slice } => {
                 let rewriter = Rewriter::new(table, resources, &tree.spec)?.noting(absent);
-                let tree = tree.rebuilt(staging)?;
-                let cells = rewriter.clusterer(share).cells(u64::MAX);
+                let tree = tree.rebuild(staging)?;
+                let cells = rewriter.clusterer(budget).cells(u64::MAX);
                 let to = Destination::new(&tree, &cells);
-                let read = GroupSource::of_slice(&rewriter, &slice, share).route(&to, false)?;
-                Ok(TaskResult::Routed {
-                    cells: staging.store_cells(&cells, tree.cells())?,
-                    loads: to.into_loads(),
-                    read,
-                })
+                let read = GroupSource::of_slice(&rewriter, &slice, budget).route(&to, false)?;
+                let staged = staging.store_cells(&cells, tree.cells())?;
+                Ok(TaskResult::Routed { cells: staged, loads: to.into_loads(), read })
             }
             Self::Probe { tree, chosen, pieces } => {
                 let rewriter = Rewriter::new(table, resources, &tree.spec)?;
-                let tree = tree.rebuilt(staging)?;
+                let tree = tree.rebuild(staging)?;
                 let cells = fetch(&rewriter, &pieces)?;
-                rewriter.clusterer(share).measure(&tree, &cells, chosen).map(TaskResult::Probed)
+                rewriter.clusterer(budget).measure(&tree, &cells, chosen).map(TaskResult::Probed)
             }
             Self::Finish { tree, files, pieces, partition, cube } => {
                 let mut rewriter = Rewriter::new(table, resources, &tree.spec)?;
                 rewriter.output.also_measure(also_measured);
-                let tree = tree.rebuilt(staging)?;
+                let tree = tree.rebuild(staging)?;
                 let cells = fetch(&rewriter, &pieces)?;
-                let written = rewriter.clusterer(share).write(&tree, &cells, files, &partition, cube)?;
+                let written = rewriter.clusterer(budget).write(&tree, &cells, files, &partition, cube)?;
                 hand_over(&rewriter, &written.files)?;
                 Ok(TaskResult::Finished(written))
             }
@@ -299,20 +294,26 @@ impl Work {
 
 impl Tree {
     pub(super) fn build(&self, sample: &[u8]) -> Result<SplitTree> {
-        let whole = zorder::Sample::new(1.0, usize::MAX).weighted(&self.spec.weights);
-        whole.merge(sample)?;
-        let shape = RowTargets {
+        let whole_sample = zorder::Sample::new(1.0, usize::MAX).weighted(&self.spec.weights);
+        whole_sample.merge(sample)?;
+        let targets = RowTargets {
             file_rows: self.file_rows,
             max_file_rows: self.spec.sizing.max_rows,
             cell_rows: self.cell_rows,
         };
-        Ok(self.corrections.iter().fold(SplitTree::build(whole, shape)?, |tree, correction| correction.of(&tree)))
+        let mut tree = SplitTree::build(whole_sample, targets)?;
+        for correction in &self.corrections {
+            tree = correction.apply_to(&tree);
+        }
+        Ok(tree)
     }
 
     /// A tree with other cells would leave rows in a cell that no task writes.
-    fn rebuilt(&self, staging: &Staging) -> Result<SplitTree> {
+    fn rebuild(&self, staging: &Staging) -> Result<SplitTree> {
         let tree = self.build(&staging.read(&self.sample)?)?;
-        let is_same = (tree.files().len(), tree.cells()) == self.size;
-        is_same.then_some(tree).ok_or_else(|| Error::internal("an executor built another split tree than the driver"))
+        if (tree.files().len(), tree.cells()) != self.size {
+            return Err(Error::internal("an executor built another split tree than the driver"));
+        }
+        Ok(tree)
     }
 }

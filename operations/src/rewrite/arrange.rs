@@ -37,7 +37,7 @@ impl Clusterer<'_> {
         }
         // Cells are planned for rows of the mean size, and those under some keys may be far larger. Every piece has
         // fewer rows than the cell, unless the sample could not hold two keys.
-        let (pieces, count) = self.divided(cells, cell)?;
+        let (pieces, count) = self.divide(cells, cell)?;
         match count {
             1 => self.arrange_in_memory(tree, cells.peek(cell).collect::<Result<_, _>>()?, sink),
             _ => (0..count).try_for_each(|piece| self.arrange(tree, &pieces, piece, sink)),
@@ -63,14 +63,15 @@ impl Clusterer<'_> {
     }
 
     /// Gives the pieces and their number.
-    fn divided(&self, cells: &Cells, cell: usize) -> Result<(Cells, usize)> {
+    fn divide(&self, cells: &Cells, cell: usize) -> Result<(Cells, usize)> {
         let rows = cells.rows(cell);
         // Pieces are cut by rows, which are uneven here, so they aim for half of what a cell may take.
-        let count = (cells.bytes(cell) + rows * self.ordering_bytes()).div_ceil(self.planned_cell_memory() / 2).max(2);
+        let cell_memory = cells.bytes(cell) + rows * self.ordering_bytes();
+        let count = cell_memory.div_ceil(self.planned_cell_memory() / 2).max(2);
         let rate = (SAMPLE_PER_PIECE * count) as f64 / rows as f64;
         let sample = Sample::new(rate, self.planned_cell_memory()).weighted(&self.spec.weights);
         let targets = RowTargets { file_rows: UNLIMITED, max_file_rows: None, cell_rows: (rows / count).max(1) as u64 };
-        let tree = SplitTree::build(self.sampled(sample, cells, cell)?, targets)?;
+        let tree = SplitTree::build(self.sample_cell(sample, cells, cell)?, targets)?;
         let pieces = self.cells(u64::MAX);
         self.route(&Destination::new(&tree, &pieces), 0, |sink| self.each_batch(cells, cell, sink))?;
         Ok((pieces, tree.cells()))
@@ -82,19 +83,21 @@ impl Clusterer<'_> {
         if rows == 0 {
             return Ok(());
         }
-        let group_rows = rows.div_ceil(rows.div_ceil(ROW_GROUP_ROWS)).next_multiple_of(PAGE_ROWS);
+        let row_group_count = rows.div_ceil(ROW_GROUP_ROWS);
+        let group_rows = rows.div_ceil(row_group_count).next_multiple_of(PAGE_ROWS);
         let keys = chunks.iter().map(|chunk| self.keys_of(chunk)).collect::<Result<Vec<_>>>()?;
         let ordered = tree.arrange(&keys, &[group_rows, PAGE_ROWS])?;
 
         let row_bytes = chunks.iter().map(batch_bytes).sum::<usize>() / rows + 1;
-        let batch_rows = PAGE_ROWS.min(1 << (self.resources.memory.batch_bytes() / row_bytes).max(1).ilog2());
+        let rows_that_fit = (self.resources.memory.batch_bytes() / row_bytes).max(1);
+        let batch_rows = PAGE_ROWS.min(1 << rows_that_fit.ilog2());
         // Each batch draws on the whole cell, so a column is gathered for several while it is in the cache.
         let batches_at_once = (self.resources.memory.per_thread() / 6 / (batch_rows * row_bytes)).clamp(1, 8);
         for row_group in ordered.chunks(group_rows) {
             for places in row_group.chunks(batches_at_once * batch_rows) {
                 let rows = gather(&chunks, places)?;
                 for start in (0..places.len()).step_by(batch_rows) {
-                    self.give(rows.slice(start, batch_rows.min(places.len() - start)), sink)?;
+                    self.emit_in_bounded_batches(rows.slice(start, batch_rows.min(places.len() - start)), sink)?;
                 }
             }
             sink(FileContent::EndOfRowGroup)?;
@@ -103,13 +106,13 @@ impl Clusterer<'_> {
     }
 
     /// Ordering may bring a cell's largest rows together, and an encoder holds several copies of a batch.
-    fn give(&self, batch: RecordBatch, sink: Sink<FileContent>) -> Result<()> {
+    fn emit_in_bounded_batches(&self, batch: RecordBatch, sink: Sink<FileContent>) -> Result<()> {
         let rows = batch.num_rows();
         let half = batch.num_rows() / 2;
         if half == 0 || batch_bytes(&batch) <= 2 * self.resources.memory.batch_bytes() {
             return sink(FileContent::Rows(batch));
         }
-        self.give(batch.slice(0, half), sink)?;
-        self.give(batch.slice(half, rows - half), sink)
+        self.emit_in_bounded_batches(batch.slice(0, half), sink)?;
+        self.emit_in_bounded_batches(batch.slice(half, rows - half), sink)
     }
 }

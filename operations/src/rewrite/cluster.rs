@@ -34,6 +34,7 @@ const MAX_QUICK_CELLS: u64 = 1024;
 /// The threads and memory that one group may use.
 #[derive(Clone, Copy)]
 pub(crate) struct ResourceBudget {
+    /// How many threads may work at once.
     pub(crate) lanes: usize,
     pub(super) cell_memory: usize,
 }
@@ -48,6 +49,13 @@ impl ResourceBudget {
     }
 }
 
+/// How to cut the rows before any cell has been measured.
+pub(crate) struct FirstGuess {
+    pub(crate) targets: RowTargets,
+    /// The memory that all rows would take.
+    pub(super) memory: u64,
+}
+
 /// Every row in its cell.
 pub(super) struct Routed<T> {
     pub(super) tree: SplitTree,
@@ -56,12 +64,13 @@ pub(super) struct Routed<T> {
     pub(super) read: T,
 }
 
+/// Clusters one group's rows within a budget.
 pub(crate) struct Clusterer<'a> {
     pub(crate) table: &'a TableInfo,
     pub(crate) resources: &'a Resources,
     pub(crate) output: &'a Output<'a>,
     pub(crate) spec: &'a ClusteringSpec,
-    pub(crate) share: ResourceBudget,
+    pub(crate) budget: ResourceBudget,
 }
 
 impl Clusterer<'_> {
@@ -73,41 +82,45 @@ impl Clusterer<'_> {
     }
 
     /// The share of rows to sample. Without a row count, a sample starts with every row and thins itself.
+    /// 100 files want 204,800 sampled rows, which of 10 million is a rate of about 0.02.
     pub(super) fn sample_rate(&self, rows: Option<u64>, files: u64) -> f64 {
         let factor = if self.spec.sizing.max_rows.is_some() { SAMPLE_FACTOR_UNDER_ROW_LIMIT } else { 1 };
-        rows.map_or(1.0, |rows| (factor * MIN_SAMPLE.max(SAMPLE_PER_FILE * files)) as f64 / rows as f64)
+        let Some(rows) = rows else { return 1.0 };
+        let sample_rows = factor * MIN_SAMPLE.max(SAMPLE_PER_FILE * files);
+        sample_rows as f64 / rows as f64
     }
 
     pub(crate) fn empty_sample(&self, rate: f64) -> Sample {
-        Sample::new(rate, self.share.cell_memory / 2).weighted(&self.spec.weights)
+        Sample::new(rate, self.budget.cell_memory / 2).weighted(&self.spec.weights)
     }
 
     /// The input's size says little about the output's, whose codec may differ, so some rows are tried.
-    /// Also gives the memory that all rows would take.
-    pub(super) fn guess_shape(&self, trial: &[RecordBatch], rows: u64) -> Result<(RowTargets, u64)> {
+    pub(super) fn first_guess(&self, trial: &[RecordBatch], rows: u64) -> Result<FirstGuess> {
         let trial_rows = trial.iter().map(RecordBatch::num_rows).sum::<usize>();
         let sizing = self.spec.sizing;
-        let row_memory = trial.iter().map(batch_bytes).sum::<usize>() / trial_rows.max(1) + self.ordering_bytes();
+        let trial_memory = trial.iter().map(batch_bytes).sum::<usize>();
+        let row_memory = trial_memory / trial_rows.max(1) + self.ordering_bytes();
         let most_file_rows = rows.min(sizing.max_rows.unwrap_or(rows));
         let file_rows = if most_file_rows * (row_memory as u64) < sizing.target_bytes {
             UNLIMITED
         } else {
             sizing.rows_of(self.output.measure_row(trial)?)
         };
-        let cell_rows =
-            ((self.planned_cell_memory() / row_memory) as u64).min(QUICK_CELL_ROWS.max(rows / MAX_QUICK_CELLS));
-        let shape = RowTargets { file_rows, max_file_rows: sizing.max_rows, cell_rows: cell_rows.max(1) };
-        Ok((shape, rows * row_memory as u64))
+        let rows_that_fit = (self.planned_cell_memory() / row_memory) as u64;
+        let quick_rows = QUICK_CELL_ROWS.max(rows / MAX_QUICK_CELLS);
+        let cell_rows = rows_that_fit.min(quick_rows).max(1);
+        let targets = RowTargets { file_rows, max_file_rows: sizing.max_rows, cell_rows };
+        Ok(FirstGuess { targets, memory: rows * row_memory as u64 })
     }
 
     /// Runs `route`, which is told whether it has run before, until the files fit.
     pub(super) fn route_to_fit<T: Default>(
         &self,
-        guess: SplitTree,
+        first_tree: SplitTree,
         memory: u64,
         route: impl Fn(&Destination, bool) -> Result<T>,
     ) -> Result<Routed<T>> {
-        let mut fitting = Fitting::new(guess, self.spec.sizing);
+        let mut fitting = Fitting::new(first_tree, self.spec.sizing);
         let mut cells = self.cells(memory);
         let mut read = None;
         loop {
@@ -126,15 +139,16 @@ impl Clusterer<'_> {
 
     /// The bytes that each chosen cell would be stored in.
     pub(crate) fn measure(&self, tree: &SplitTree, cells: &Cells, chosen: Vec<usize>) -> Result<Vec<(usize, u64)>> {
-        self.resources.pool.map(self.share.lanes, chosen.into_iter(), |cell| {
-            Ok((cell, self.output.measure_file(|sink| self.arrange(tree, cells, cell, sink))?))
+        self.resources.pool.map(self.budget.lanes, chosen.into_iter(), |cell| {
+            let bytes = self.output.measure_file(|sink| self.arrange(tree, cells, cell, sink))?;
+            Ok((cell, bytes))
         })
     }
 
     /// Rows that do not all fit are all spilled: the page cache then has the memory, and can give it back.
     pub(crate) fn cells(&self, memory: u64) -> Cells {
-        let budget = if memory <= self.share.cell_memory as u64 { self.share.cell_memory } else { 0 };
-        Cells::new(budget, self.resources.memory.spill_dir().to_owned())
+        let limit = if memory <= self.budget.cell_memory as u64 { self.budget.cell_memory } else { 0 };
+        Cells::new(limit, self.resources.memory.spill_dir().to_owned())
     }
 
     /// Sends the consecutive rows that `read` gives, which were sampled from `position` on, to their cells.
@@ -145,24 +159,29 @@ impl Clusterer<'_> {
         read: impl FnOnce(Sink) -> Result<T>,
     ) -> Result<T> {
         let mut scatter = Scatter::new(to.cells, self.resources);
-        let outcome = read(&mut |batch| {
+        let read_result = read(&mut |batch| {
             let rows = batch.num_rows() as u64;
             let cells = to.tree.route(&self.keys_of(&batch)?, position)?;
-            to.note(&batch, &cells);
+            to.add_loads(&batch, &cells);
             scatter.add(batch, cells, position, to.tree.cells())?;
             position += rows;
             Ok(())
         })?;
-        scatter.flush().map(|()| outcome)
+        scatter.flush()?;
+        Ok(read_result)
     }
 
     /// Gives the rows of a cell, which keeps them.
     pub(super) fn each_batch(&self, cells: &Cells, cell: usize, sink: Sink) -> Result<()> {
-        cells.peek(cell).try_for_each(|batch| self.resources.stop.check().and_then(|()| sink(batch?)))
+        for batch in cells.peek(cell) {
+            self.resources.stop.check()?;
+            sink(batch?)?;
+        }
+        Ok(())
     }
 
     /// Offers the rows of a cell to a sample, from position 0.
-    pub(super) fn sampled(&self, sample: Sample, cells: &Cells, cell: usize) -> Result<Sample> {
+    pub(super) fn sample_cell(&self, sample: Sample, cells: &Cells, cell: usize) -> Result<Sample> {
         let mut position = 0;
         self.each_batch(cells, cell, &mut |batch| {
             sample.offer(&self.keys_of(&batch)?, position)?;
@@ -177,16 +196,16 @@ impl Clusterer<'_> {
         &self,
         tree: &SplitTree,
         cells: &Cells,
-        numbers: Range<usize>,
+        file_numbers: Range<usize>,
         partition: &Partition,
         cube: Cube,
     ) -> Result<WrittenFiles> {
         // With fewer files than threads, the spare ones arrange a file's next cells while it is encoded.
-        let lanes_per_file = self.share.lanes / numbers.len().max(1);
-        let files = self.resources.pool.map(self.share.lanes, numbers, |number| {
+        let lanes_per_file = self.budget.lanes / file_numbers.len().max(1);
+        let files = self.resources.pool.map(self.budget.lanes, file_numbers, |number| {
             // The tree has decided the file's size; only the hard limit can still end it early.
             let sizing = Sizing { target_bytes: u64::MAX, ..self.spec.sizing };
-            let mut own_cells = tree.files()[number].clone();
+            let mut file_cells = tree.files()[number].clone();
             let writer = self.output.writer(partition, sizing);
             let mut writer = match self.spec.sort_order(self.table) {
                 Some(sort_order) => writer.in_sort_order(sort_order.id),
@@ -202,14 +221,14 @@ impl Clusterer<'_> {
                 FileContent::EndOfRowGroup => writer.end_row_group(),
             };
             if lanes_per_file > 1 {
-                self.resources.pool.in_order(lanes_per_file, own_cells, arrange, |contents| {
+                self.resources.pool.in_order(lanes_per_file, file_cells, arrange, |contents| {
                     for content in contents {
                         write(content?)?;
                     }
                     Ok(())
                 })?;
             } else {
-                own_cells.try_for_each(|cell| arrange(cell, &mut write))?;
+                file_cells.try_for_each(|cell| arrange(cell, &mut write))?;
             }
             writer.finish()
         })?;
@@ -233,16 +252,20 @@ impl Clusterer<'_> {
                 break;
             }
         }
-        let (shape, _) = self.guess_shape(&trial, rows)?;
-        let files = rows / shape.file_rows.min(shape.max_file_rows.unwrap_or(u64::MAX));
+        let targets = self.first_guess(&trial, rows)?.targets;
+        let file_rows = targets.file_rows.min(targets.max_file_rows.unwrap_or(u64::MAX));
+        let files = rows / file_rows;
         if files < 2 {
             return Ok(None);
         }
-        let sample = self.sampled(self.empty_sample(self.sample_rate(Some(rows), files)), waiting, cell)?;
+        let rate = self.sample_rate(Some(rows), files);
+        let sample = self.sample_cell(self.empty_sample(rate), waiting, cell)?;
+        let first_tree = SplitTree::build(sample, targets)?;
         let route = |to: &Destination, _| self.route(to, 0, |sink| self.each_batch(waiting, cell, sink));
         // The waiting rows already have the memory for cells.
-        let Routed { tree, cells, .. } = self.route_to_fit(SplitTree::build(sample, shape)?, u64::MAX, route)?;
+        let Routed { tree, cells, .. } = self.route_to_fit(first_tree, u64::MAX, route)?;
         drop(waiting.drain(cell));
-        self.write(&tree, &cells, 0..tree.files().len(), partition, Cube::new(self.spec.layout(self.table))).map(Some)
+        let cube = Cube::new(self.spec.layout(self.table));
+        self.write(&tree, &cells, 0..tree.files().len(), partition, cube).map(Some)
     }
 }

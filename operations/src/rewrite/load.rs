@@ -23,7 +23,7 @@ impl<'a> Destination<'a> {
     }
 
     /// Adds each row to the load of its cell.
-    pub(super) fn note(&self, batch: &RecordBatch, cells: &[u32]) {
+    pub(super) fn add_loads(&self, batch: &RecordBatch, cells: &[u32]) {
         let rows = CellLoad::of_each_row(batch);
         let mut loads = lock(&self.loads);
         for (row, &cell) in rows.zip(cells) {
@@ -36,10 +36,11 @@ impl<'a> Destination<'a> {
     }
 }
 
+/// The rows that a cell was given, and how much they hold.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct CellLoad {
     pub(super) rows: u64,
-    /// The bytes of the values that are not null, and one for each row.
+    /// The bytes of the values that are not null, and one for each row. A row of a long and "abc" weighs 12.
     pub(super) weight: u64,
 }
 
@@ -54,13 +55,14 @@ impl CellLoad {
     }
 
     fn of_each_row(batch: &RecordBatch) -> impl Iterator<Item = Self> + use<> {
-        let mut own = vec![0; batch.num_rows()];
-        let common: u64 = batch.columns().iter().map(|column| add_value_bytes(column, &mut own)).sum();
-        own.into_iter().map(move |own| Self { rows: 1, weight: 1 + common + own })
+        let mut varying_bytes = vec![0; batch.num_rows()];
+        let fixed_bytes: u64 = batch.columns().iter().map(|column| add_value_bytes(column, &mut varying_bytes)).sum();
+        varying_bytes.into_iter().map(move |varying| Self { rows: 1, weight: 1 + fixed_bytes + varying })
     }
 }
 
-/// Adds to each row's bytes, less those that every row has, which it gives instead.
+/// Adds the bytes that vary from row to row to `rows`, and returns those that every row has. A column of longs
+/// without nulls adds nothing and returns 8, which saves a pass over the rows.
 fn add_value_bytes(array: &dyn Array, rows: &mut [u64]) -> u64 {
     let mut add_lengths = |offsets: &[i32]| {
         for (row, ends) in rows.iter_mut().zip(offsets.windows(2)) {
@@ -89,12 +91,16 @@ fn add_value_bytes(array: &dyn Array, rows: &mut [u64]) -> u64 {
     0
 }
 
-fn add_elements(offsets: &[i32], all: &dyn Array, rows: &mut [u64]) {
-    let place = |offset: i32| (offset - offsets[0]) as usize;
-    let mut own = vec![0; place(offsets[rows.len()])];
-    let common = add_value_bytes(&all.slice(offsets[0] as usize, own.len()), &mut own);
+/// Adds the elements of each row's list or map. Each counts one more than its bytes, so `[2, null, 3]` of shorts is 7.
+fn add_elements(offsets: &[i32], elements: &dyn Array, rows: &mut [u64]) {
+    // The offsets of a sliced array need not start at 0.
+    let index_of = |offset: i32| (offset - offsets[0]) as usize;
+    let element_count = index_of(offsets[rows.len()]);
+    let mut varying_bytes = vec![0; element_count];
+    let fixed_bytes = add_value_bytes(&elements.slice(offsets[0] as usize, element_count), &mut varying_bytes);
     for (row, ends) in rows.iter_mut().zip(offsets.windows(2)) {
-        *row += own[place(ends[0])..place(ends[1])].iter().map(|own| 1 + common + own).sum::<u64>();
+        let row_elements = &varying_bytes[index_of(ends[0])..index_of(ends[1])];
+        *row += row_elements.iter().map(|varying| 1 + fixed_bytes + varying).sum::<u64>();
     }
 }
 

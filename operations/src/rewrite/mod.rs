@@ -17,5 +17,5 @@ pub(crate) use group::Group;
 pub(crate) use load::{CellLoad, Destination};
 pub(crate) use rewriter::Rewriter;
 pub(crate) use scatter::Scatter;
-pub(crate) use source::{GroupSlice, GroupSource};
+pub(crate) use source::{GroupSlice, GroupSource, PART_POSITION_BITS};
 pub(crate) use spec::ClusteringSpec;

@@ -22,6 +22,7 @@ use super::spec::ClusteringSpec;
 /// A cautious guess at how much larger rows are in memory than in a file.
 const EXPANSION: u64 = 10;
 
+/// Reads groups of a table's files and writes their rows anew, as a [`ClusteringSpec`] says.
 pub(crate) struct Rewriter<'a> {
     pub(super) table: &'a TableInfo,
     pub(super) resources: &'a Resources,
@@ -35,10 +36,10 @@ pub(crate) struct Rewriter<'a> {
 impl<'a> Rewriter<'a> {
     pub(crate) fn new(backend: &'a DynBackend, resources: &'a Resources, spec: &'a ClusteringSpec) -> Result<Self> {
         let table = backend.info();
-        let hidden = table.lineage.as_ref().map_or(&[][..], |fields| fields);
+        let lineage_fields = table.lineage.as_ref().map_or(&[][..], |fields| fields);
         let reader = Reader::new(backend, resources);
-        let output = Output::new(backend, resources, hidden)?;
-        Ok(Self { table, resources, spec, reader, output, fields: [table.schema.fields(), hidden].concat() })
+        let output = Output::new(backend, resources, lineage_fields)?;
+        Ok(Self { table, resources, spec, reader, output, fields: [table.schema.fields(), lineage_fields].concat() })
     }
 
     /// A rewriter whose files will be committed: see [`Reader::noting`].
@@ -46,8 +47,8 @@ impl<'a> Rewriter<'a> {
         Self { reader: self.reader.noting(absent), ..self }
     }
 
-    pub(crate) fn clusterer(&self, share: ResourceBudget) -> Clusterer<'_> {
-        Clusterer { table: self.table, resources: self.resources, output: &self.output, spec: self.spec, share }
+    pub(crate) fn clusterer(&self, budget: ResourceBudget) -> Clusterer<'_> {
+        Clusterer { table: self.table, resources: self.resources, output: &self.output, spec: self.spec, budget }
     }
 
     /// The schema of rows that wait in cells.
@@ -82,15 +83,15 @@ impl<'a> Rewriter<'a> {
         let mut outputs = Vec::new();
         while outputs.len() < groups.len() && (outputs.is_empty() || started.elapsed() < duration) {
             let rest = &groups[outputs.len()..];
-            if rest.iter().take(threads).take_while(is_small).count() == threads {
-                let timely = rest
-                    .iter()
-                    .take_while(is_small)
-                    .enumerate()
-                    .take_while(|(place, _)| *place == 0 || started.elapsed() < duration);
-                let share = ResourceBudget::one_thread(self.resources);
-                outputs
-                    .extend(self.resources.pool.map(threads, timely.fuse(), |(_, group)| self.rewrite(group, share))?);
+            let has_small_group_for_each_thread = rest.iter().take(threads).take_while(is_small).count() == threads;
+            if has_small_group_for_each_thread {
+                let small_groups = rest.iter().take_while(is_small).enumerate();
+                let begun_in_time =
+                    small_groups.take_while(|(place, _)| *place == 0 || started.elapsed() < duration).fuse();
+                let budget = ResourceBudget::one_thread(self.resources);
+                let written =
+                    self.resources.pool.map(threads, begun_in_time, |(_, group)| self.rewrite(group, budget))?;
+                outputs.extend(written);
             } else {
                 outputs.push(self.rewrite(&rest[0], ResourceBudget::all(self.resources))?);
             }
@@ -98,23 +99,23 @@ impl<'a> Rewriter<'a> {
         Ok(outputs)
     }
 
-    pub(crate) fn rewrite(&self, group: &Group, share: ResourceBudget) -> Result<Vec<NewFile>> {
+    pub(crate) fn rewrite(&self, group: &Group, budget: ResourceBudget) -> Result<Vec<NewFile>> {
         let (read, written) = if self.spec.keeps_row_order() {
-            self.compact(group, share)?
+            self.compact(group, budget)?
         } else {
-            GroupSource::new(self, &group.files, share).cluster(&group.partition)?
+            GroupSource::new(self, &group.files, budget).cluster(&group.partition)?
         };
         written.verified(&read, &self.fields)
     }
 
-    fn compact(&self, group: &Group, share: ResourceBudget) -> Result<(Checksum, WrittenFiles)> {
+    fn compact(&self, group: &Group, budget: ResourceBudget) -> Result<(Checksum, WrittenFiles)> {
         let all_read = Mutex::new(Checksum::default());
         let read = |part: FilePart, sink: Sink| {
             let checksum = self.read(&part, sink)?;
             lock(&all_read).add(&checksum);
             Ok(())
         };
-        let written = self.resources.pool.in_order(share.lanes, FilePart::of(&group.files), read, |batches| {
+        let written = self.resources.pool.in_order(budget.lanes, FilePart::of(&group.files), read, |batches| {
             let mut writer = self.output.writer(&group.partition, self.spec.sizing);
             for batch in batches {
                 writer.write(batch?)?;

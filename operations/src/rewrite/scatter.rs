@@ -18,7 +18,7 @@ const MAX_HELD_BYTES: usize = 1 << 30;
 /// Holds consecutive batches back until each cell would get a worthwhile share of them.
 pub(crate) struct Scatter<'a> {
     cells: &'a Cells,
-    most_bytes: usize,
+    max_held_bytes: usize,
     batches: Vec<RecordBatch>,
     destinations: Vec<Vec<u32>>,
     bytes: usize,
@@ -29,7 +29,7 @@ impl<'a> Scatter<'a> {
     pub(crate) fn new(cells: &'a Cells, resources: &Resources) -> Self {
         Self {
             cells,
-            most_bytes: MAX_HELD_BYTES.min(resources.memory.per_thread() / 3),
+            max_held_bytes: MAX_HELD_BYTES.min(resources.memory.per_thread() / 3),
             batches: Vec::new(),
             destinations: Vec::new(),
             bytes: 0,
@@ -48,7 +48,7 @@ impl<'a> Scatter<'a> {
         if self.batches.is_empty() {
             self.first_position = position;
         }
-        let enough = self.most_bytes.min(cell_count * batch.num_columns() * MIN_ARRAY_BYTES);
+        let enough = self.max_held_bytes.min(cell_count * batch.num_columns() * MIN_ARRAY_BYTES);
         // A row's place takes 12 bytes while it is sorted into its cell.
         self.bytes += batch_bytes(&batch) + 12 * batch.num_rows();
         self.batches.push(narrowed(batch)?);

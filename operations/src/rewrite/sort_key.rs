@@ -12,10 +12,10 @@ use skipping_core::schema::Schema;
 use skipping_core::value::{Value, values_of};
 
 /// For each row, bytes that compare as the rows do under the order.
-pub(super) fn sort_key(schema: &Schema, spec: &SortOrder, batch: &RecordBatch) -> Result<ArrayRef> {
+pub(super) fn sort_key(schema: &Schema, sort_order: &SortOrder, batch: &RecordBatch) -> Result<ArrayRef> {
     let mut columns = Vec::new();
     let mut row_fields = Vec::new();
-    for field in &spec.fields {
+    for field in &sort_order.fields {
         let column = sorted_values(schema, field, batch)?;
         let options = SortOptions { descending: field.is_descending, nulls_first: field.has_nulls_first };
         row_fields.push(RowField::new_with_options(column.data_type().clone(), options));

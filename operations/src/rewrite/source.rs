@@ -8,9 +8,9 @@ use skipping_core::backend::{DataFile, Partition};
 use skipping_core::error::{Error, ErrorKind, Result};
 use table_io::read::{FilePart, ReadRequest};
 use table_io::write::{Checksum, Cube, WrittenFiles};
-use zorder::{RowTargets, Sample, SplitTree};
+use zorder::{Sample, SplitTree};
 
-use super::cluster::{Clusterer, ResourceBudget, Routed};
+use super::cluster::{Clusterer, FirstGuess, ResourceBudget, Routed};
 use super::fit::probes;
 use super::group::expected_files;
 use super::load::Destination;
@@ -19,6 +19,10 @@ use crate::listing::{bytes_of, total_rows};
 
 /// The parts whose first rows are encoded to learn a row's size.
 const TRIAL_PARTS: usize = 4;
+
+/// A row's position has its part's number above this many bits: row 5 of part 2 is at `(2 << 36) + 5`. Parts can so be
+/// read in any order, without knowing how many rows the earlier ones have.
+pub(crate) const PART_POSITION_BITS: u32 = 36;
 
 /// Consecutive parts of the files that are clustered together.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,29 +38,32 @@ impl GroupSlice {
     /// Slices that each reach `bytes`, but for the last.
     pub(crate) fn cut(files: &[DataFile], bytes: u64) -> Vec<Self> {
         let mut slices = Vec::<Self>::new();
-        let mut filled = bytes;
+        let mut last_slice_bytes = bytes;
         let mut first_part = 0;
         for file in files {
-            let count = FilePart::of([file]).count();
-            for part in 0..count {
+            let part_count = FilePart::of([file]).count();
+            for part in 0..part_count {
                 match slices.last_mut() {
-                    Some(last) if filled < bytes => {
-                        last.files.extend((part == 0).then(|| file.clone()));
+                    Some(last) if last_slice_bytes < bytes => {
+                        if part == 0 {
+                            last.files.push(file.clone());
+                        }
                         last.parts.end += 1;
                     }
                     _ => {
                         slices.push(Self { files: vec![file.clone()], first_part, parts: part..part + 1 });
-                        filled = 0;
+                        last_slice_bytes = 0;
                     }
                 }
-                filled += file.bytes / count as u64;
+                last_slice_bytes += file.bytes / part_count as u64;
             }
-            first_part += count as u64;
+            first_part += part_count as u64;
         }
         slices
     }
 }
 
+/// Reads the files of a group, or a slice of them, for a [`Clusterer`].
 pub(crate) struct GroupSource<'a> {
     rewriter: &'a Rewriter<'a>,
     clusterer: Clusterer<'a>,
@@ -69,48 +76,51 @@ pub(crate) struct GroupSource<'a> {
 }
 
 impl<'a> GroupSource<'a> {
-    pub(crate) fn new(rewriter: &'a Rewriter<'a>, files: &'a [DataFile], share: ResourceBudget) -> Self {
-        Self { rewriter, clusterer: rewriter.clusterer(share), files, first_part: 0, parts: 0..usize::MAX, stride: 1 }
+    pub(crate) fn new(rewriter: &'a Rewriter<'a>, files: &'a [DataFile], budget: ResourceBudget) -> Self {
+        Self { rewriter, clusterer: rewriter.clusterer(budget), files, first_part: 0, parts: 0..usize::MAX, stride: 1 }
     }
 
-    pub(crate) fn of_slice(rewriter: &'a Rewriter<'a>, slice: &'a GroupSlice, share: ResourceBudget) -> Self {
-        Self { first_part: slice.first_part, parts: slice.parts.clone(), ..Self::new(rewriter, &slice.files, share) }
+    pub(crate) fn of_slice(rewriter: &'a Rewriter<'a>, slice: &'a GroupSlice, budget: ResourceBudget) -> Self {
+        Self { first_part: slice.first_part, parts: slice.parts.clone(), ..Self::new(rewriter, &slice.files, budget) }
     }
 
     /// Gives the checksum of the rows read, and the files written.
     pub(super) fn cluster(&self, partition: &Partition) -> Result<(Checksum, WrittenFiles)> {
-        let Some(Routed { tree, cells, read }) = self.routed()? else { return Ok(Default::default()) };
+        let Some(Routed { tree, cells, read }) = self.sample_and_route()? else { return Ok(Default::default()) };
         let cube = Cube::new(self.rewriter.spec.layout(self.rewriter.table));
-        Ok((read, self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?))
+        let written = self.clusterer.write(&tree, &cells, 0..tree.files().len(), partition, cube)?;
+        Ok((read, written))
     }
 
     /// The bytes that a row would take once clustered, which its new neighbours decide. About `bytes` are
     /// read, and nothing is stored.
-    pub(crate) fn rehearse(self, bytes: u64) -> Result<f64> {
+    pub(crate) fn measure_clustered_row(self, bytes: u64) -> Result<f64> {
         let stride = bytes_of(self.files).div_ceil(bytes).max(1) as usize;
-        let some = Self { stride, ..self };
-        let Some(Routed { tree, cells, .. }) = some.routed()? else { return Ok(0.0) };
-        let measured = some.clusterer.measure(&tree, &cells, probes(&tree))?;
-        let (bytes, rows) =
-            measured.iter().fold((0, 0), |sum, &(cell, bytes)| (sum.0 + bytes, sum.1 + cells.rows(cell)));
-        Ok(bytes as f64 / rows.max(1) as f64)
+        let subset = Self { stride, ..self };
+        let Some(Routed { tree, cells, .. }) = subset.sample_and_route()? else { return Ok(0.0) };
+        let measured = subset.clusterer.measure(&tree, &cells, probes(&tree))?;
+        let measured_bytes: u64 = measured.iter().map(|&(_, bytes)| bytes).sum();
+        let measured_rows: usize = measured.iter().map(|&(cell, _)| cells.rows(cell)).sum();
+        Ok(measured_bytes as f64 / measured_rows.max(1) as f64)
     }
 
     /// `None` without live rows.
-    fn routed(&self) -> Result<Option<Routed<Checksum>>> {
+    fn sample_and_route(&self) -> Result<Option<Routed<Checksum>>> {
         let (sample, rows) = self.sample(self.sample_rate() * self.stride as f64)?;
         if rows == 0 {
             return Ok(None);
         }
-        let (shape, memory) = self.shape(rows)?;
+        let FirstGuess { targets, memory } = self.first_guess(rows)?;
+        let first_tree = SplitTree::build(sample, targets)?;
         let route = |to: &Destination, is_repeat| self.route(to, is_repeat);
-        self.clusterer.route_to_fit(SplitTree::build(sample, shape)?, memory, route).map(Some)
+        self.clusterer.route_to_fit(first_tree, memory, route).map(Some)
     }
 
     /// Each part, with the position of its first row. Both passes see the same rows at the same positions.
     fn parts(&self) -> impl Iterator<Item = (FilePart<'_>, u64)> + Send {
-        let all = FilePart::of(self.files).zip((self.first_part..).map(|place| place << 36));
-        all.take(self.parts.end).skip(self.parts.start).step_by(self.stride)
+        let first_positions = (self.first_part..).map(|number| number << PART_POSITION_BITS);
+        let all_parts = FilePart::of(self.files).zip(first_positions);
+        all_parts.take(self.parts.end).skip(self.parts.start).step_by(self.stride)
     }
 
     pub(crate) fn sample_rate(&self) -> f64 {
@@ -122,7 +132,7 @@ impl<'a> GroupSource<'a> {
         let Rewriter { table, resources, spec, reader, .. } = self.rewriter;
         let sample = self.clusterer.empty_sample(rate);
         let fields = table.schema.project(&spec.key_columns(table));
-        let rows = resources.pool.map(self.clusterer.share.lanes, self.parts(), |(part, mut position)| {
+        let rows = resources.pool.map(self.clusterer.budget.lanes, self.parts(), |(part, mut position)| {
             reader.read(&part, ReadRequest { fields: &fields, ..ReadRequest::default() }, &mut |batch| {
                 sample.offer(&self.clusterer.keys_of(&batch)?, position)?;
                 position += batch.num_rows() as u64;
@@ -132,31 +142,30 @@ impl<'a> GroupSource<'a> {
         Ok((sample, rows.iter().sum()))
     }
 
-    /// The first shape for these many live rows, and the memory that they would take.
-    pub(crate) fn shape(&self, rows: u64) -> Result<(RowTargets, u64)> {
+    /// How to cut this many live rows, going by a few of them.
+    pub(crate) fn first_guess(&self, rows: u64) -> Result<FirstGuess> {
         // On a pool thread, whose allocator then reuses the trial's memory for the real work.
-        self.rewriter
-            .resources
-            .pool
-            .install(|| self.clusterer.guess_shape(&self.trial_rows(rows * self.stride as u64)?, rows))
+        self.rewriter.resources.pool.install(|| {
+            let trial = self.trial_rows(rows * self.stride as u64)?;
+            self.clusterer.first_guess(&trial, rows)
+        })
     }
 
     /// The first rows of parts from across the group: about as many as a file will hold, if that is few.
     fn trial_rows(&self, rows: u64) -> Result<Vec<RecordBatch>> {
         let Rewriter { spec, reader, .. } = self.rewriter;
-        let parts = self.parts().count();
-        let wanted = (rows / expected_files(self.files, spec.sizing).max(1))
-            .div_ceil(parts.min(TRIAL_PARTS) as u64)
-            .max(1) as usize;
+        let part_count = self.parts().count();
+        let rows_per_file = rows / expected_files(self.files, spec.sizing).max(1);
+        let rows_per_part = rows_per_file.div_ceil(part_count.min(TRIAL_PARTS) as u64).max(1) as usize;
         let mut trial = Vec::new();
-        // A part may have no live rows, so the ones after it stand in.
+        // Of 100 parts, 0, 25, 50 and 75 are tried. A part may have no live rows, so the ones after it stand in.
         for (place, (part, _)) in self.parts().enumerate() {
-            if place * TRIAL_PARTS < trial.len() * parts {
+            if place * TRIAL_PARTS < trial.len() * part_count {
                 continue;
             }
             let mut first = None;
             let result = reader.read(&part, self.rewriter.whole_rows(), &mut |batch| {
-                first = Some(batch.slice(0, batch.num_rows().min(wanted)));
+                first = Some(batch.slice(0, batch.num_rows().min(rows_per_part)));
                 Err(Error::new(ErrorKind::Cancelled, "one batch is enough"))
             });
             match first {
@@ -170,7 +179,7 @@ impl<'a> GroupSource<'a> {
     /// Gives the checksum of the rows read. A repeat is no progress.
     pub(crate) fn route(&self, to: &Destination, is_repeat: bool) -> Result<Checksum> {
         let resources = self.rewriter.resources;
-        let checksums = resources.pool.map(self.clusterer.share.lanes, self.parts(), |(part, position)| {
+        let checksums = resources.pool.map(self.clusterer.budget.lanes, self.parts(), |(part, position)| {
             self.clusterer.route(to, position, |sink| {
                 self.rewriter.read(&part, &mut |batch| {
                     resources.progress.advance(if is_repeat { 0 } else { batch.num_rows() });

@@ -10,6 +10,7 @@ use table_io::write::Sizing;
 
 use crate::ownership::{Ownership, suitable_file_size};
 
+/// The order of the rows in rewritten files, and the size of those files.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ClusteringSpec {
     /// None for compaction.
@@ -46,25 +47,21 @@ impl ClusteringSpec {
         target_bytes: Option<u64>,
         max_rows: Option<u64>,
     ) -> Result<Self> {
-        let are_own = !keys.is_empty() && keys == Ownership::of(table).keys();
-        Ok(Self {
-            weights: if are_own { Ownership::of(table).weights() } else { vec![1; keys.len()] },
-            sizing: Sizing::new(
-                table,
-                target_bytes.or(if are_own { Ownership::of(table).file_size() } else { None }),
-                max_rows,
-            )?,
-            keys,
-            sorts: false,
-        })
+        let ownership = Ownership::of(table);
+        let are_table_keys = !keys.is_empty() && keys == ownership.keys();
+        let weights = if are_table_keys { ownership.weights() } else { vec![1; keys.len()] };
+        let table_file_size = if are_table_keys { ownership.file_size() } else { None };
+        let sizing = Sizing::new(table, target_bytes.or(table_file_size), max_rows)?;
+        Ok(Self { keys, sorts: false, weights, sizing })
     }
 
     /// The same keys for so many bytes. A size that `maintain` chose while the table was young would cut
     /// a first large load into far too many files.
     pub(crate) fn grown_to(self, table: &TableInfo, bytes: u64) -> Self {
         let suitable = suitable_file_size(bytes, 0);
-        let is_outgrown = Ownership::of(table).has_outgrown_file_size(suitable)
-            && Ownership::of(table).file_size() == Some(self.sizing.target_bytes);
+        let ownership = Ownership::of(table);
+        let is_outgrown =
+            ownership.has_outgrown_file_size(suitable) && ownership.file_size() == Some(self.sizing.target_bytes);
         if is_outgrown { Self { sizing: Sizing { target_bytes: suitable, ..self.sizing }, ..self } } else { self }
     }
 

@@ -36,13 +36,13 @@ pub(super) fn write_partitioned(
         let cells = Cells::new(resources.memory.for_cells(), resources.memory.spill_dir().to_owned());
         let mut scatter = Scatter::new(&cells, resources);
         let mut partitions = Partitions::default();
-        let mut waiting = 0;
-        while waiting < MAX_WAITING_BYTES
+        let mut waiting_bytes = 0;
+        while waiting_bytes < MAX_WAITING_BYTES
             && let Some(batch) = batches.next().transpose()?
         {
             let numbers = partitions.numbers_of(table, &batch)?;
-            let position = waiting;
-            waiting += batch_bytes(&batch) as u64 + 1;
+            let position = waiting_bytes;
+            waiting_bytes += batch_bytes(&batch) as u64 + 1;
             read.update(&batch);
             scatter.add(batch, numbers, position, partitions.found.len())?;
         }
@@ -51,10 +51,11 @@ pub(super) fn write_partitioned(
         let count = partitions.found.len();
         let spec = spec_for(&cells, (0..count).map(|cell| cells.rows(cell) as u64).sum())?;
         let shares_threads = spec.is_some() && count < resources.pool.threads();
-        let share = if shares_threads { ResourceBudget::all(resources) } else { ResourceBudget::one_thread(resources) };
+        let budget =
+            if shares_threads { ResourceBudget::all(resources) } else { ResourceBudget::one_thread(resources) };
         let write_partition = |(cell, partition): (usize, &Partition)| {
             if let Some(spec) = &spec {
-                let clusterer = Clusterer { table, resources, output, spec, share };
+                let clusterer = Clusterer { table, resources, output, spec, budget };
                 if let Some(written) = clusterer.cluster_waiting(&cells, cell, partition)? {
                     return Ok(written);
                 }
@@ -63,7 +64,7 @@ pub(super) fn write_partitioned(
             cells.drain(cell).try_for_each(|batch| writer.write(batch?))?;
             writer.finish()
         };
-        let lanes = resources.pool.threads() / share.lanes;
+        let lanes = resources.pool.threads() / budget.lanes;
         all_written.extend(resources.pool.map(lanes, partitions.found.iter().enumerate(), write_partition)?);
     }
     WrittenFiles::from_iter(all_written).verified(&read, table.schema.fields())

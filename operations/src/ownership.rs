@@ -23,7 +23,7 @@ const FILES_WANTED: u64 = 64;
 /// But no file gets smaller than this, unless the table's are already.
 const MIN_FILE_SIZE: u64 = 16 << 20;
 
-/// A chosen size holds until the table calls for one this many times as large.
+/// A chosen size holds until the table calls for one this many times as large: 16 MiB, until 128 MiB would suit.
 const OUTGROWN: u64 = 8;
 
 fn is_release(entry: &str) -> bool {
@@ -35,27 +35,33 @@ fn property_of(entry: &str) -> &str {
     if entry == ADOPTED || is_release(entry) { ZORDER_BY } else { entry }
 }
 
-/// A size of clustered files, for so many bytes in files of this mean size.
-pub(crate) fn suitable_file_size(bytes: u64, mean: u64) -> u64 {
-    1 << (bytes / FILES_WANTED).clamp(mean.min(MIN_FILE_SIZE), DEFAULT_TARGET_FILE_SIZE).max(1 << 16).ilog2()
+/// A size of clustered files, for so many bytes in files of this mean size. It is a power of two, and at least
+/// 64 KiB: 3 GiB over 64 files is 48 MiB, which gives 32 MiB.
+pub(crate) fn suitable_file_size(bytes: u64, mean_file_bytes: u64) -> u64 {
+    let smallest = mean_file_bytes.min(MIN_FILE_SIZE);
+    let size = (bytes / FILES_WANTED).clamp(smallest, DEFAULT_TARGET_FILE_SIZE).max(1 << 16);
+    1 << size.ilog2()
 }
 
-fn chosen(properties: &Properties) -> Properties {
+/// The entries of [`CHOSEN`]. A property is `maintain`'s only while it still has the value that is recorded here.
+fn read_chosen(properties: &Properties) -> Properties {
     lookup(properties, CHOSEN).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
 fn store_chosen(properties: &mut Properties, chosen: Properties) {
     properties.remove(CHOSEN);
-    properties.extend((!chosen.is_empty()).then(|| (CHOSEN.to_owned(), serde_json::json!(chosen).to_string())));
+    if !chosen.is_empty() {
+        properties.insert(CHOSEN.to_owned(), serde_json::json!(chosen).to_string());
+    }
 }
 
 /// Records values as `maintain`'s own.
 pub(crate) fn record_as_maintains<'a>(
     properties: &mut Properties,
-    own: impl Iterator<Item = (&'a String, &'a String)>,
+    values: impl Iterator<Item = (&'a String, &'a String)>,
 ) {
-    let mut chosen = chosen(properties);
-    chosen.extend(own.map(|(key, value)| (key.clone(), value.clone())));
+    let mut chosen = read_chosen(properties);
+    chosen.extend(values.map(|(key, value)| (key.clone(), value.clone())));
     chosen.retain(|key, value| is_release(key) || lookup(properties, property_of(key)) == Some(value));
     store_chosen(properties, chosen);
 }
@@ -63,16 +69,23 @@ pub(crate) fn record_as_maintains<'a>(
 /// Makes whatever a user's change names the user's, even where its value stays. What `maintain` chose to go
 /// with the old keys or the old file size goes with them.
 pub(crate) fn hand_over_to_user(properties: &mut Properties, table: &TableInfo, change: &PropertyChange) {
-    let is_named = |key: &str| change.set.keys().chain(&change.unset).any(|own| own.trim().eq_ignore_ascii_case(key));
-    let before = chosen(properties);
+    let is_named =
+        |key: &str| change.set.keys().chain(&change.unset).any(|named| named.trim().eq_ignore_ascii_case(key));
+    let ownership = Ownership::of(table);
+    let before = read_chosen(properties);
     let mut chosen = before.clone();
     chosen.retain(|key, _| !is_named(property_of(key)));
     if is_named(ZORDER_BY) && lookup(properties, ZORDER_BY) == Some(AUTO) {
-        chosen.insert(RELEASED_VERSION.into(), Ownership::of(table).version_text());
+        chosen.insert(RELEASED_VERSION.into(), ownership.version_text());
     }
     let keys_changed = lookup(properties, ZORDER_BY) != lookup(&table.properties, ZORDER_BY);
-    for (key, is_void) in [(ZORDER_WEIGHTS, keys_changed), (ZORDER_FILE_SIZE, is_named(table.format.target_size_key))] {
-        if is_void && chosen.remove(key).is_some() && Ownership::of(table).is_set_by_maintain(key) {
+    let size_is_named = is_named(table.format.target_size_key);
+    for (key, is_obsolete) in [(ZORDER_WEIGHTS, keys_changed), (ZORDER_FILE_SIZE, size_is_named)] {
+        if !is_obsolete {
+            continue;
+        }
+        let was_recorded = chosen.remove(key).is_some();
+        if was_recorded && ownership.is_set_by_maintain(key) {
             properties.remove(key);
         }
     }
@@ -94,8 +107,9 @@ impl<'a> Ownership<'a> {
 
     /// Whether a property has the value that `maintain` gave it.
     pub(crate) fn is_set_by_maintain(&self, key: &str) -> bool {
-        let value = lookup(&self.table.properties, property_of(key));
-        value.is_some_and(|value| chosen(&self.table.properties).get(key).is_some_and(|own| own == value))
+        let Some(value) = lookup(&self.table.properties, property_of(key)) else { return false };
+        let chosen = read_chosen(&self.table.properties);
+        chosen.get(key).is_some_and(|recorded| recorded == value)
     }
 
     /// Whether a user has set a property.
@@ -114,9 +128,10 @@ impl<'a> Ownership<'a> {
 
     /// An entry about what is left to `maintain`, unless another engine has set the keys since.
     pub(crate) fn released_to_maintain(&self, entry: &str) -> Option<String> {
-        let mut chosen = chosen(&self.table.properties);
-        let holds = self.is_set_by_maintain(ZORDER_BY) || self.asks_for_any_keys() && !chosen.contains_key(ZORDER_BY);
-        if holds { chosen.remove(entry) } else { None }
+        let mut chosen = read_chosen(&self.table.properties);
+        let still_applies =
+            self.is_set_by_maintain(ZORDER_BY) || (self.asks_for_any_keys() && !chosen.contains_key(ZORDER_BY));
+        if still_applies { chosen.remove(entry) } else { None }
     }
 
     pub(crate) fn version_text(&self) -> String {
@@ -146,12 +161,13 @@ impl<'a> Ownership<'a> {
 
     /// The keys that the table asks to be clustered by. Those of `maintain` give way to what a user set since.
     pub(crate) fn keys(&self) -> Vec<ColumnId> {
-        let gives_way = |keys: &[ColumnId]| {
-            self.has_automatic_keys()
-                && (self.keeps_sort_order() || !keys.iter().all(|&key| self.table.selection.has_bounds(key)))
-        };
-        let listed = self.listed_keys().ok().filter(|keys| !gives_way(keys)).unwrap_or_default();
-        if self.table.clustering.is_empty() { listed } else { self.table.clustering.clone() }
+        if !self.table.clustering.is_empty() {
+            return self.table.clustering.clone();
+        }
+        let Ok(listed) = self.listed_keys() else { return Vec::new() };
+        let all_have_bounds = listed.iter().all(|&key| self.table.selection.has_bounds(key));
+        let gives_way = self.has_automatic_keys() && (self.keeps_sort_order() || !all_have_bounds);
+        if gives_way { Vec::new() } else { listed }
     }
 
     /// A weight for each of [`Self::keys`].

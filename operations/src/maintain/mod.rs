@@ -107,19 +107,21 @@ fn follow(
             automatic: true,
             ..OptimizeOptions::zorder_by(&advice.zorder_by)
         };
-        let done = optimize(&*resources.io.wait(table.refresh())?, resources, &options)?;
-        report.bytes_rewritten = done.bytes_removed;
-        report.bytes_deferred = done.bytes_deferred;
-        report.committed |= done.committed;
+        let newest = resources.io.wait(table.refresh())?;
+        let optimized = optimize(&*newest, resources, &options)?;
+        report.bytes_rewritten = optimized.bytes_removed;
+        report.bytes_deferred = optimized.bytes_deferred;
+        report.committed |= optimized.committed;
     }
     if advice.files_to_analyze > 0 || !advice.stats_columns_added.is_empty() {
         // Bounds that are too short do not count as missing.
         let has_short_bounds = properties.contains_key(&table.info().format.prefix_length_key())
             && report.bytes_rewritten < advice.bytes_total;
         let options = AnalyzeOptions { missing_only: !has_short_bounds };
-        let done = analyze(&*resources.io.wait(table.refresh())?, resources, &options, Unselected::Recompute)?;
-        report.files_updated += done.files_updated;
-        report.committed |= done.committed;
+        let newest = resources.io.wait(table.refresh())?;
+        let analyzed = analyze(&*newest, resources, &options, Unselected::Recompute)?;
+        report.files_updated += analyzed.files_updated;
+        report.committed |= analyzed.committed;
     }
     Ok(())
 }

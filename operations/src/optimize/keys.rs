@@ -13,42 +13,51 @@ use crate::ownership::{Ownership, RELEASED_VERSION};
 use crate::rewrite::ClusteringSpec;
 
 pub(super) fn clustering_spec(table: &TableInfo, options: &OptimizeOptions) -> Result<ClusteringSpec> {
-    let keys = keys(table, &options.zorder_by)?;
+    let keys = resolve_keys(table, &options.zorder_by)?;
     let sorts = keys.is_empty() && table.sort_order.clone().transpose()?.is_some();
-    Ok(ClusteringSpec {
-        sorts,
-        ..ClusteringSpec::of_keys(table, keys, options.target_file_size, options.max_rows_per_file)?
-    })
+    let spec = ClusteringSpec::of_keys(table, keys, options.target_file_size, options.max_rows_per_file)?;
+    Ok(ClusteringSpec { sorts, ..spec })
 }
 
 /// The keys of the last clustering, if a user asked for it and has neither set nor released keys since.
 pub(crate) fn keys_of_last_manual_optimize(table: &DynBackend, resources: &Resources) -> Result<Option<Vec<String>>> {
     let info = table.info();
-    let released = Ownership::of(table.info()).released_to_maintain(RELEASED_VERSION);
-    if !info.clustering.is_empty() || Ownership::of(info).is_set_by_user(ZORDER_BY) && released.is_none() {
+    let ownership = Ownership::of(info);
+    let released = ownership.released_to_maintain(RELEASED_VERSION);
+    if !info.clustering.is_empty() || (ownership.is_set_by_user(ZORDER_BY) && released.is_none()) {
         return Ok(None);
     }
     let history = resources.io.wait(table.history())?.into_iter();
     let mut since = history.take_while(|entry| released != Some(entry.version.to_string()));
-    Ok(since.find(|entry| !entry.zorder_by.is_empty()).filter(|entry| !entry.automatic).map(|entry| entry.zorder_by))
+    let last_clustering = since.find(|entry| !entry.zorder_by.is_empty());
+    Ok(last_clustering.filter(|entry| !entry.automatic).map(|entry| entry.zorder_by))
 }
 
-fn keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
-    let keys = names.iter().map(|name| table.schema.find_named(name)).collect::<Result<Vec<_>>>()?;
-    if keys.is_empty() && !Ownership::of(table).has_automatic_keys() {
-        Ownership::of(table).listed_keys()?;
+fn resolve_keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
+    let mut keys = names.iter().map(|name| table.schema.find_named(name)).collect::<Result<Vec<_>>>()?;
+    if keys.is_empty() {
+        let ownership = Ownership::of(table);
+        // A user's list that can no longer be followed is an error, where `keys` would only come back empty.
+        if !ownership.has_automatic_keys() {
+            ownership.listed_keys()?;
+        }
+        keys = ownership.keys();
     }
-    let keys = if keys.is_empty() { Ownership::of(table).keys() } else { keys };
-    if !table.clustering.is_empty() {
-        let own: Vec<_> = table.clustering.iter().map(|&key| table.schema[key].to_string()).collect();
-        return (keys == table.clustering).then(|| table.clustering.clone()).ok_or_else(|| {
-            Error::invalid(format!(
-                "the table is clustered by {}, so it takes no ZORDER BY; run OPTIMIZE {}",
-                own.join(", "),
-                table.sql_name
-            ))
-        });
+    if table.clustering.is_empty() {
+        require_usable_keys(table, &keys)?;
+        require_bounds(table, &keys)?;
+    } else if keys != table.clustering {
+        let clustered_by: Vec<_> = table.clustering.iter().map(|&key| table.schema[key].to_string()).collect();
+        return Err(Error::invalid(format!(
+            "the table is clustered by {}, so it takes no ZORDER BY; run OPTIMIZE {}",
+            clustered_by.join(", "),
+            table.sql_name
+        )));
     }
+    Ok(keys)
+}
+
+fn require_usable_keys(table: &TableInfo, keys: &[ColumnId]) -> Result<()> {
     for (place, &key) in keys.iter().enumerate() {
         let column = &table.schema[key];
         let refusal = if !column.field.ty.is_orderable() {
@@ -74,6 +83,10 @@ fn keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
         };
         return Err(Error::invalid(format!("cannot ZORDER BY {column}: {refusal}")));
     }
+    Ok(())
+}
+
+fn require_bounds(table: &TableInfo, keys: &[ColumnId]) -> Result<()> {
     let unselected: Vec<_> = keys.iter().copied().filter(|&key| !table.selection.has_bounds(key)).collect();
     match unselected.first() {
         Some(&key) => Err(Error::invalid(format!(
@@ -81,6 +94,6 @@ fn keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {
             table.schema[key],
             statement_to_select(table, &unselected)
         ))),
-        None => Ok(keys),
+        None => Ok(()),
     }
 }

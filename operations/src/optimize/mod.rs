@@ -119,7 +119,7 @@ pub struct OptimizeReport {
 #[derive(Default)]
 struct Retry {
     partitions: Option<HashSet<Partition>>,
-    own_files: HashSet<String>,
+    written_files: HashSet<String>,
 }
 
 pub(crate) fn optimize(table: &DynBackend, resources: &Resources, options: &OptimizeOptions) -> Result<OptimizeReport> {
@@ -135,7 +135,7 @@ pub(crate) fn optimize(table: &DynBackend, resources: &Resources, options: &Opti
         require_supported(current, Operation::Optimize)?;
         let in_scope = |file: &DataFile| {
             retry.partitions.as_ref().is_none_or(|lost| lost.contains(&file.partition))
-                && !retry.own_files.contains(&file.location)
+                && !retry.written_files.contains(&file.location)
         };
         let allowance = options.max_bytes.map(|most| most.saturating_sub(report.bytes_removed));
         let plan = OptimizePlan::new(current, resources, options, allowance, in_scope)?;
@@ -150,7 +150,7 @@ pub(crate) fn optimize(table: &DynBackend, resources: &Resources, options: &Opti
             }
             return Ok(report);
         }
-        let lost = run(current, resources, options, &plan, &mut retry.own_files, &mut report)?;
+        let lost = carry_out(current, resources, options, &plan, &mut retry.written_files, &mut report)?;
         if lost.is_empty() {
             return Ok(report);
         }
@@ -161,12 +161,12 @@ pub(crate) fn optimize(table: &DynBackend, resources: &Resources, options: &Opti
 }
 
 /// Carries out a plan, and gives the partitions in which another writer made the work void.
-fn run(
+fn carry_out(
     table: &DynBackend,
     resources: &Resources,
     options: &OptimizeOptions,
     plan: &OptimizePlan,
-    own_files: &mut HashSet<String>,
+    written_files: &mut HashSet<String>,
     report: &mut OptimizeReport,
 ) -> Result<HashSet<Partition>> {
     let mut lost = HashSet::new();
@@ -178,15 +178,7 @@ fn run(
     let absent = AbsentColumns::default();
     let mut rewriter = Rewriter::new(table, resources, &plan.spec)?.noting(&absent);
     rewriter.output.also_measure(&also_measured);
-    // Clustering handles each row twice: to route it and to write it.
-    let (step, passes) = match &plan.spec {
-        spec if spec.keeps_row_order() => ("Compacting", 1),
-        spec if spec.sorts => ("Sorting", 2),
-        _ => ("Clustering", 2),
-    };
-    resources
-        .progress
-        .begin(step, total_rows(plan.groups.iter().flat_map(|group| &group.files)).map(|rows| rows * passes));
+    begin_progress(resources, plan);
     let mut remaining = plan.groups.as_slice();
     let mut interval = options.commit_interval;
     while !remaining.is_empty() {
@@ -202,21 +194,30 @@ fn run(
         let started = Instant::now();
         let valid = commit_groups(table, resources, options, plan, &rewriter, &finished, report)?;
         // On a table that is slow to commit to, commits stay a small part of the run.
-        interval = if options.commit_interval.is_zero() {
-            interval
-        } else {
-            options.commit_interval.max(10 * started.elapsed())
-        };
+        if !options.commit_interval.is_zero() {
+            interval = options.commit_interval.max(10 * started.elapsed());
+        }
         for ((group, added), is_valid) in finished.iter().zip(valid) {
             if is_valid {
                 report.add(&group.files, added.len() as u64, added.iter().map(|file| file.bytes).sum());
-                own_files.extend(added.iter().map(|file| file.location.clone()));
+                written_files.extend(added.iter().map(|file| file.location.clone()));
             } else {
                 lost.insert(group.partition.clone());
             }
         }
     }
     Ok(lost)
+}
+
+fn begin_progress(resources: &Resources, plan: &OptimizePlan) {
+    // Clustering handles each row twice: to route it and to write it.
+    let (step, passes) = match &plan.spec {
+        spec if spec.keeps_row_order() => ("Compacting", 1),
+        spec if spec.sorts => ("Sorting", 2),
+        _ => ("Clustering", 2),
+    };
+    let rows = total_rows(plan.groups.iter().flat_map(|group| &group.files));
+    resources.progress.begin(step, rows.map(|rows| rows * passes));
 }
 
 fn unselected_with_bounds(table: &DynBackend, resources: &Resources) -> Result<Vec<ColumnId>> {
@@ -251,18 +252,20 @@ fn commit_groups(
         let same_layout = newest.info().has_layout_of(table.info());
         valid = finished.iter().map(|(group, _)| same_layout && group.files.iter().all(is_unchanged)).collect();
         let kept = || finished.iter().zip(&valid).filter(|(_, valid)| **valid).map(|(finished, _)| finished);
-        Ok(kept().next().map(|_| {
-            Change::Rewrite(Rewrite {
-                removed: kept().flat_map(|(group, _)| &group.files).map(|file| live[&file.key].clone()).collect(),
-                added: kept().flat_map(|(_, added)| added).cloned().collect(),
-                read_sequence: table.info().sequence,
-                filter: options.filter.as_ref().map(Predicate::to_string),
-                keys: plan.spec.keys.clone(),
-                // Keys that come from the table are nobody's new choice.
-                automatic: options.automatic
-                    || options.zorder_by.is_empty() && !plan.spec.keys.is_empty() && table.info().clustering.is_empty(),
-            })
-        }))
+        if kept().next().is_none() {
+            return Ok(None);
+        }
+        // Keys that come from the table are nobody's new choice.
+        let follows_listed_keys =
+            options.zorder_by.is_empty() && !plan.spec.keys.is_empty() && table.info().clustering.is_empty();
+        Ok(Some(Change::Rewrite(Rewrite {
+            removed: kept().flat_map(|(group, _)| &group.files).map(|file| live[&file.key].clone()).collect(),
+            added: kept().flat_map(|(_, added)| added).cloned().collect(),
+            read_sequence: table.info().sequence,
+            filter: options.filter.as_ref().map(Predicate::to_string),
+            keys: plan.spec.keys.clone(),
+            automatic: options.automatic || follows_listed_keys,
+        })))
     };
     let written: Vec<NewFile> = finished.iter().flat_map(|(_, added)| added).cloned().collect();
     let committed = commit_files(table, resources, &rewriter.output, &written, || {

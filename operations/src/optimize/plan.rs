@@ -26,9 +26,11 @@ const MANY_DELETED: f64 = 0.05;
 /// New rows are clustered together with an earlier cube up to this many times their size.
 ///
 /// A query reads some files of every cube, so few cubes are better; but merging rewrites old rows.
-/// Merging only like sizes keeps both the number of cubes and each row's rewrites logarithmic.
+/// Merging only like sizes keeps both the number of cubes and each row's rewrites logarithmic. 10 GB of new rows
+/// take in a cube of 20 GB, and those 30 GB then one of 60 GB, but not one of 70 GB.
 const MERGE_RATIO: f64 = 2.2;
 
+/// The groups of files that an OPTIMIZE rewrites, and what they are to become.
 pub(crate) struct OptimizePlan {
     pub(super) spec: ClusteringSpec,
     layout: u32,
@@ -71,37 +73,32 @@ impl OptimizePlan {
         let layout = spec.layout(table);
         let mut plan = Self { spec, layout, groups: Vec::new(), files_considered: 0, bytes_deferred: 0 };
 
-        let mut partitions = Vec::<Group>::new();
-        let mut places = HashMap::new();
-        for file in files.filter(|file| !file.reserved) {
-            let place = *places.entry(file.partition.clone()).or_insert(partitions.len());
-            if place == partitions.len() {
-                partitions.push(Group { partition: file.partition.clone(), files: Vec::new() });
-            }
-            partitions[place].files.push(file);
-        }
         let mut allowance = allowance.unwrap_or(u64::MAX);
-        for Group { partition, files } in partitions {
-            let mut chosen = match plan.spec.keys.is_empty() {
-                _ if full => files,
-                true => files.into_iter().filter(|file| plan.is_small(file) || plan.needs_rewrite(file)).collect(),
-                false => plan.to_cluster(files, allowance.min(MAX_GROUP_BYTES)),
+        for Group { partition, files } in by_partition(files.filter(|file| !file.reserved)) {
+            let mut chosen = if full {
+                files
+            } else if plan.spec.keys.is_empty() {
+                files.into_iter().filter(|file| plan.is_small(file) || plan.needs_rewrite(file)).collect()
+            } else {
+                plan.to_cluster(files, allowance.min(MAX_GROUP_BYTES))
             };
             sort_oldest_first(&mut chosen);
             plan.add_groups(&partition, chosen, full, &mut allowance);
         }
-        match plan
-            .groups
-            .iter()
-            .flat_map(|group| &group.files)
-            .find_map(|file| Some((file, file.foreign_format.as_ref()?)))
-        {
-            Some((file, format)) => Err(Error::unsupported(format!(
-                "{} is an {format} file, and only Parquet can be rewritten; leave it out with WHERE, or rewrite it with another engine",
-                file.location
-            ))),
-            None => Ok(plan),
+        plan.require_parquet()?;
+        Ok(plan)
+    }
+
+    fn require_parquet(&self) -> Result<()> {
+        for file in self.groups.iter().flat_map(|group| &group.files) {
+            if let Some(format) = &file.foreign_format {
+                return Err(Error::unsupported(format!(
+                    "{} is an {format} file, and only Parquet can be rewritten; leave it out with WHERE, or rewrite it with another engine",
+                    file.location
+                )));
+            }
         }
+        Ok(())
     }
 
     fn add_groups(&mut self, partition: &Partition, files: Vec<DataFile>, full: bool, allowance: &mut u64) {
@@ -118,9 +115,8 @@ impl OptimizePlan {
                 }
             }
             let gives_fewer_files = group.expected_files(self.spec.sizing) < group.files.len() as u64;
-            if gives_fewer_files
-                || group.files.iter().any(|file| full || !self.spec.keys.is_empty() || self.needs_rewrite(file))
-            {
+            let is_due = |file: &DataFile| full || !self.spec.keys.is_empty() || self.needs_rewrite(file);
+            if gives_fewer_files || group.files.iter().any(is_due) {
                 *allowance -= bytes;
                 self.groups.push(group);
             }
@@ -161,6 +157,20 @@ impl OptimizePlan {
         }
         chosen
     }
+}
+
+/// One group for each partition, in the order of their first files.
+fn by_partition(files: impl Iterator<Item = DataFile>) -> Vec<Group> {
+    let mut partitions = Vec::<Group>::new();
+    let mut places = HashMap::new();
+    for file in files {
+        let place = *places.entry(file.partition.clone()).or_insert(partitions.len());
+        if place == partitions.len() {
+            partitions.push(Group { partition: file.partition.clone(), files: Vec::new() });
+        }
+        partitions[place].files.push(file);
+    }
+    partitions
 }
 
 fn has_many_deletes(file: &DataFile) -> bool {

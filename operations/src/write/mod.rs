@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatchReader;
 use arrow::datatypes::SchemaRef;
 use serde::Serialize;
-use skipping_core::backend::{Change, Operation, Partition, TableInfo};
+use skipping_core::backend::{Change, NewFile, Operation, Partition, TableInfo};
 use skipping_core::error::{Error, ErrorKind, Result};
 use skipping_core::properties::{Properties, ZORDER_FILE_SIZE};
 use skipping_core::property_change::PropertyChange;
@@ -78,13 +78,8 @@ pub(crate) async fn draft(
     require_shallow(schema.fields())?;
     let fields = fields_from_arrow(schema.fields())?;
     let plain = source.draft(fields.clone(), &options.partition_by, Properties::new()).await?;
-    source
-        .draft(
-            fields,
-            &options.partition_by,
-            changed_properties(&*plain, &PropertyChange::set(options.properties.clone()))?,
-        )
-        .await
+    let properties = changed_properties(&*plain, &PropertyChange::set(options.properties.clone()))?;
+    source.draft(fields, &options.partition_by, properties).await
 }
 
 pub(crate) fn append(
@@ -98,37 +93,7 @@ pub(crate) fn append(
     require_options_hold(table, options)?;
     let sizing = Sizing::new(info, options.target_file_size, options.max_rows_per_file)?;
     let output = Output::new(table, resources, &[])?;
-    let keys = Some(Ownership::of(info).keys()).filter(|keys| info.is_predictive() && !keys.is_empty());
-    let spec = keys
-        .map(|keys| ClusteringSpec::of_keys(info, keys, options.target_file_size, options.max_rows_per_file))
-        .transpose()?;
-    let spec_for = |waiting: &Cells, rows: u64| match &spec {
-        Some(spec)
-            if options.target_file_size.is_none() && Ownership::of(info).is_set_by_maintain(ZORDER_FILE_SIZE) =>
-        {
-            let row_bytes = output.measure_row(waiting.peek(0).next().transpose()?.as_slice())?;
-            Ok(Some(spec.clone().grown_to(info, (rows as f64 * row_bytes) as u64)))
-        }
-        spec => Ok(spec.clone()),
-    };
-
-    resources.progress.begin("Writing", None);
-    let files = resources.pool.in_order(
-        1,
-        [rows].into_iter(),
-        |rows, sink| conform(info, resources, rows, sink),
-        |batches| {
-            if spec.is_some() || !info.partition_fields(info.spec).is_empty() {
-                return write_partitioned(info, resources, &output, sizing, spec_for, batches);
-            }
-            let whole = Partition { spec: info.spec, values: Vec::new() };
-            let mut writer = output.writer(&whole, sizing).without_checksum();
-            for batch in batches {
-                writer.write(batch?)?;
-            }
-            Ok(writer.finish()?.files)
-        },
-    )?;
+    let files = write_files(info, resources, &output, sizing, rows, options)?;
 
     let mut created = false;
     let change_for = |newest: &DynBackend| {
@@ -155,21 +120,72 @@ pub(crate) fn append(
     })
 }
 
+/// Stores the rows as files that are not yet committed. A predictive table's are clustered by its keys.
+fn write_files(
+    table: &TableInfo,
+    resources: &Resources,
+    output: &Output,
+    sizing: Sizing,
+    rows: Box<dyn RecordBatchReader + Send>,
+    options: &WriteOptions,
+) -> Result<Vec<NewFile>> {
+    let ownership = Ownership::of(table);
+    let keys = ownership.keys();
+    let spec = if table.is_predictive() && !keys.is_empty() {
+        Some(ClusteringSpec::of_keys(table, keys, options.target_file_size, options.max_rows_per_file)?)
+    } else {
+        None
+    };
+    let spec_for = |waiting: &Cells, rows: u64| {
+        let Some(spec) = &spec else { return Ok(None) };
+        let size_may_grow = options.target_file_size.is_none() && ownership.is_set_by_maintain(ZORDER_FILE_SIZE);
+        if !size_may_grow {
+            return Ok(Some(spec.clone()));
+        }
+        let first_batch = waiting.peek(0).next().transpose()?;
+        let row_bytes = output.measure_row(first_batch.as_slice())?;
+        let bytes = (rows as f64 * row_bytes) as u64;
+        Ok(Some(spec.clone().grown_to(table, bytes)))
+    };
+
+    resources.progress.begin("Writing", None);
+    resources.pool.in_order(
+        1,
+        [rows].into_iter(),
+        |rows, sink| conform(table, resources, rows, sink),
+        |batches| {
+            if spec.is_some() || !table.partition_fields(table.spec).is_empty() {
+                return write_partitioned(table, resources, output, sizing, spec_for, batches);
+            }
+            let unpartitioned = Partition { spec: table.spec, values: Vec::new() };
+            let mut writer = output.writer(&unpartitioned, sizing).without_checksum();
+            for batch in batches {
+                writer.write(batch?)?;
+            }
+            Ok(writer.finish()?.files)
+        },
+    )
+}
+
 /// Repeating a table's own settings is harmless; ignoring different ones would not be.
 fn require_options_hold(table: &DynBackend, options: &WriteOptions) -> Result<()> {
     let info = table.info();
     if info.id.is_none() {
         return Ok(());
     }
-    let own: Vec<&str> = info.partition_fields(info.spec).iter().map(|field| field.spelling.as_str()).collect();
-    let plain = |spelling: &str| spelling.to_lowercase().replace(['`', ' '], "").replace("s(", "(");
-    if !options.partition_by.is_empty()
-        && !options.partition_by.iter().map(|name| plain(name)).eq(own.iter().map(|name| plain(name)))
-    {
-        let own =
-            if own.is_empty() { "is not partitioned".into() } else { format!("is partitioned by {}", own.join(", ")) };
+    let existing: Vec<&str> = info.partition_fields(info.spec).iter().map(|field| field.spelling.as_str()).collect();
+    // `Days( ts )` and `day(ts)` are the same transform.
+    let normalized = |spelling: &str| spelling.to_lowercase().replace(['`', ' '], "").replace("s(", "(");
+    let asked = options.partition_by.iter().map(|name| normalized(name));
+    let is_same = asked.eq(existing.iter().map(|name| normalized(name)));
+    if !options.partition_by.is_empty() && !is_same {
+        let partitioning = if existing.is_empty() {
+            "is not partitioned".into()
+        } else {
+            format!("is partitioned by {}", existing.join(", "))
+        };
         return Err(Error::invalid(format!(
-            "the table exists and {own}; leave the partitioning out, or write a new table"
+            "the table exists and {partitioning}; leave the partitioning out, or write a new table"
         )));
     }
     for (key, value) in &options.properties {
@@ -209,13 +225,11 @@ fn conform(
             schema = batch.schema();
             conversion = plan(batch.schema_ref())?;
         }
-        let slice_rows = batch.num_rows().div_ceil(batch_bytes(&batch).div_ceil(resources.memory.batch_bytes()).max(1));
+        let slice_count = batch_bytes(&batch).div_ceil(resources.memory.batch_bytes()).max(1);
+        let slice_rows = batch.num_rows().div_ceil(slice_count);
         for start in (0..batch.num_rows()).step_by(slice_rows.max(1)) {
-            sink(
-                conversion
-                    .apply(&batch.slice(start, slice_rows.min(batch.num_rows() - start)))
-                    .map_err(does_not_fit)?,
-            )?;
+            let slice = batch.slice(start, slice_rows.min(batch.num_rows() - start));
+            sink(conversion.apply(&slice).map_err(does_not_fit)?)?;
         }
     }
     Ok(())

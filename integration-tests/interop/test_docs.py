@@ -1,5 +1,6 @@
 """Every example in the manual runs, page by page, and every link in it leads somewhere."""
 
+import json
 import os
 import re
 import runpy
@@ -14,13 +15,26 @@ from harness.cli import Lakeskip, lakeskip
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
-# `cargo test` compiles the Rust, and `integration-tests/installs` and CI run what a console block shows.
-NOT_RUN = {"console", "json", "rust,no_run", "text"}
+# `integration-tests/installs` and CI run what a console block shows.
+NOT_RUN = {"console", "json", "text"}
 
 
 def examples(page):
     blocks = re.findall(r"^```(.*)\n((?:.*\n)*?)```$", page.read_text(), re.MULTILINE)
     return [(language, code) for language, code in blocks if language not in NOT_RUN]
+
+
+def run_rust(program):
+    """Links against the libraries that `cargo test` builds, since a project of its own would compile them all again."""
+    build = ["cargo", "test", "--workspace", "--locked", "--no-run", "--message-format=json"]
+    messages = map(json.loads, subprocess.run(build, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout.splitlines())
+    files = [Path(name) for message in messages for name in message.get("filenames", [])]
+    flags = []
+    for crate in ["delta_backend", "tokio"]:
+        [library] = {file for file in files if file.match(f"lib{crate}-*.rlib")}
+        flags += [f"--extern={crate}={library}", f"-Ldependency={library.parent}"]
+    subprocess.run(["rustc", "--edition=2024", "-", "-o", "example", *flags], input=program.encode(), check=True)
+    subprocess.run(["./example"], check=True)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
@@ -50,6 +64,8 @@ def test_examples(page, tmp_path, monkeypatch, request):
     for language, code in examples(page):
         if language == "python":
             exec(code, names)
+        elif language == "rust,no_run":
+            run_rust(code)
         else:
             subprocess.run({"sh": ["bash", "-euc"], "sql": ["lakeskip", "sql"]}[language] + [code], check=True)
 

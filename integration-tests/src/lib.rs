@@ -1,6 +1,7 @@
 //! This crate has only tests: `tests/suite` in Rust, and `interop` in Python, which `run` starts.
 
-/// The README's Rust example is compiled.
+/// The manual's Rust examples are compiled here, and run by `interop/test_docs.py`.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
-struct Readme;
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;

@@ -8,6 +8,7 @@ pub use parquet;
 pub use skipping_core::backend::{DataFile, Deletes, HistoryEntry, Partition, TableInfo};
 pub use skipping_core::backend::{EqualityDelete, EqualityDeletes, EqualitySeries, Lineage};
 pub use skipping_core::error::{Error, ErrorKind, Result};
+pub use skipping_core::predicate::{Facts, ValueRange};
 pub use skipping_core::predicate::{Filter, Verdict};
 pub use skipping_core::predicate::{Operand, Predicate, col, lit};
 pub use skipping_core::properties::{Properties, parse_size};

@@ -219,7 +219,7 @@ impl Table {
         self.read(move |backend, resources| outline(backend, resources, &options)).await
     }
 
-    /// Runs what a statement of [`parse_statements`](crate::sql::parse_statements) asks for.
+    /// Runs what a statement of [`parse_statements`](crate::api::sql::parse_statements) asks for.
     pub async fn execute(&mut self, action: Action) -> Result<Report> {
         Ok(match action {
             Action::Alter(change) => Report::Alter(self.alter(change).await?),

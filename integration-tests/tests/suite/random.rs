@@ -6,8 +6,8 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::util::display::array_value_to_string;
 use operations::api::sql::split_names;
 use operations::api::*;
+use operations::api::{Facts, ValueRange};
 use rand::RngExt;
-use skipping_core::predicate::{Facts, ValueRange};
 
 use crate::generate::Generator;
 use crate::lake::*;

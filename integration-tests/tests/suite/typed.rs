@@ -75,6 +75,8 @@ async fn a_built_predicate_means_what_its_sql_does(lake: Lake) {
         assert_eq!(ids(&table, built.to_string().into()).await, expected, "{built}");
         assert_eq!(table.files_matching(built).await.unwrap().files_kept, lake.kept(&sql).await, "{sql}");
     }
+    let commented = Predicate::from("id > 1 -- a note").and(col("id").lt(4));
+    assert_eq!(ids(&table, commented.to_string().into()).await, ["2", "3"]);
     assert_eq!(ids(&table, Predicate::all([])).await.len(), 40);
     assert_eq!(ids(&table, Predicate::any([])).await.len(), 0);
     assert_eq!(ids(&table, col("id").is_in(Vec::<i64>::new())).await.len(), 0);
@@ -157,6 +159,8 @@ async fn a_faulty_predicate_is_an_error(lake: Lake) {
         (!Predicate::from("id = 1 OR\n nowhere = 2"), "line 2, column 2"),
         (col("day").eq(true), "date"),
         (col("id").eq(Operand::decimal(1, 39)), "at most 38 digits"),
+        (col("id").cast(Type::Decimal { precision: 38, scale: 200 }).eq(col("user")), "cannot cast"),
+        (col("id").cast(Type::Variant).is_null(), "cannot cast"),
         (endless, "levels deep"),
     ] {
         assert_fails(table.files_matching(predicate).await, ErrorKind::InvalidArgument, words);

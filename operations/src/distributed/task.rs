@@ -140,7 +140,7 @@ pub(super) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> 
 }
 
 impl Task {
-    /// Reads a task that an [`Executor`](super::Executor) was given.
+    /// Reads a task that an [`Executor`](crate::api::Executor) was given.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         decode(bytes)
     }
@@ -151,7 +151,7 @@ impl Task {
     }
 
     /// Runs the task on one thread, in the table's store, with the spill folder and cancellation of `settings`.
-    /// Each backend's `run_task` gives `open`, which makes its table from the folder and a [`Backend::pin`].
+    /// Each backend's `run_task` gives `open`, which makes its table from the folder and a `Backend::pin`.
     ///
     /// An error is worth another try. A failure that would only recur is part of the result instead, and
     /// the driver reports it.

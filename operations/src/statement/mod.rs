@@ -14,7 +14,7 @@ use crate::optimize::OptimizeOptions;
 pub struct Statement {
     /// The table as the statement names it.
     pub table: TableName,
-    /// What [`Table::execute`](crate::Table::execute) is to do.
+    /// What [`Table::execute`](crate::api::Table::execute) is to do.
     pub action: Action,
 }
 

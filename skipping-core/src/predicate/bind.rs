@@ -103,7 +103,11 @@ impl<'a> Binder<'a> {
             Kind::Arithmetic(operator, left, right) => return self.arithmetic(*operator, left, right),
             Kind::Call(name, arguments) => return self.call(name, arguments),
             Kind::Case { operand, branches, otherwise } => return self.case(operand.as_deref(), branches, otherwise),
-            Kind::Failed(error) => return Err(error.clone()),
+            Kind::Failed(error) => {
+                // Where it has no place of its own, that of a term around it would mislead.
+                self.error_has_place |= term.place.line == 0 && error.kind() != ErrorKind::Unsupported;
+                return Err(error.clone());
+            }
 
             Kind::Written { .. } => self.condition(term)?,
             Kind::And(terms) => Expr::and(self.conditions(terms)?),

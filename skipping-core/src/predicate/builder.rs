@@ -8,6 +8,7 @@ use chrono::Utc;
 
 use super::expr::Comparison;
 use super::function::Arithmetic;
+use super::literal::is_cast_target;
 use super::term::{Kind, MAX_DEPTH, Term};
 use super::{Filter, from_sql};
 use crate::error::{Error, Result};
@@ -191,9 +192,11 @@ impl Operand {
         Self(Tree::of_list(arguments, |terms| Kind::Call(name.to_lowercase(), terms)))
     }
 
-    /// `CAST(self AS ty)`
+    /// `CAST(self AS ty)`, for a type that SQL can name.
     pub fn cast(self, ty: Type) -> Self {
-        Self(self.0.unary(|operand| Kind::Cast { operand, ty: Box::new(Ok(ty)), or_null: false }))
+        let ty =
+            if is_cast_target(&ty) { Ok(ty) } else { Err(Error::invalid(format!("a predicate cannot cast to {ty}"))) };
+        Self(self.0.unary(|operand| Kind::Cast { operand, ty: Box::new(ty), or_null: false }))
     }
 
     /// `self = other`

@@ -98,6 +98,14 @@ fn bracketed(term: &Term) -> String {
         | Kind::Interval(_)
         | Kind::Cast { .. }
         | Kind::Call(..) => term.to_string(),
+        _ => in_brackets(term),
+    }
+}
+
+/// SQL as a user wrote it may end in a comment, which would swallow the bracket.
+fn in_brackets(term: &Term) -> String {
+    match &term.kind {
+        Kind::Written { text, .. } if text.contains("--") => format!("({text}\n)"),
         _ => format!("({term})"),
     }
 }
@@ -111,7 +119,7 @@ fn joined(terms: &[Term], word: &str, if_none: &str) -> String {
     if terms.is_empty() {
         return if_none.to_owned();
     }
-    terms.iter().map(|term| format!("({term})")).collect::<Vec<_>>().join(word)
+    terms.iter().map(in_brackets).collect::<Vec<_>>().join(word)
 }
 
 fn constant(value: &Value, ty: &Type) -> String {

@@ -72,6 +72,14 @@ impl Interval {
     }
 }
 
+/// Whether a cast can give this type. Arithmetic on decimals relies on their limits.
+pub(super) fn is_cast_target(ty: &Type) -> bool {
+    match *ty {
+        Type::Decimal { precision, scale } => (1..=MAX_DIGITS).contains(&precision) && scale <= precision,
+        _ => simple_type(&ty.to_string()).is_some(),
+    }
+}
+
 pub(super) fn type_named(name: &DataType) -> Option<Type> {
     Some(match name {
         DataType::Decimal(digits) | DataType::Numeric(digits) | DataType::Dec(digits) => {
@@ -82,8 +90,7 @@ pub(super) fn type_named(name: &DataType) -> Option<Type> {
             };
             let precision = u8::try_from(precision).ok()?;
             let scale = u8::try_from(scale).ok()?;
-            ((1..=MAX_DIGITS).contains(&precision) && scale <= precision)
-                .then_some(Type::Decimal { precision, scale })?
+            Some(Type::Decimal { precision, scale }).filter(is_cast_target)?
         }
         DataType::Varchar(_) | DataType::Char(_) | DataType::Text => Type::String,
         DataType::Timestamp(_, TimezoneInfo::WithoutTimeZone) => Type::TIMESTAMP_NTZ,

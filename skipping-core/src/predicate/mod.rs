@@ -4,10 +4,8 @@
 //!
 //! Pruning is the row filter run on ranges instead of values. For each sub-expression it works out
 //! what the rows of a container *could* give: which values, whether null, whether NaN. A container
-//! is skipped only if no row could make the predicate true. Both sides call the same [`Function`]s
+//! is skipped only if no row could make the predicate true. Both sides call the same `Function`s
 //! and the same [`Value::compare`](crate::value::Value::compare), so they cannot disagree on meaning.
-//!
-//! [`Function`]: function::Function
 
 mod bind;
 mod builder;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use arrays::values_of;
 
-/// A value that is not null. Its [`Type`](crate::Type) gives it meaning.
+/// A value that is not null. Its [`Type`](crate::schema::Type) gives it meaning.
 ///
 /// `==` is identity, under which -0.0 and 0.0 differ; [`Value::compare`] is SQL's order.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ const ACCEPTED: &str = "give Parquet files, a folder of them, an Arrow IPC file,
 type Batches = Box<dyn RecordBatchReader + Send>;
 
 /// Reads Parquet files, folders of them and Arrow IPC files, one after another, as a stream for
-/// [`Table::write`](crate::Table::write). The path `-` is an Arrow stream on standard input.
+/// `Table::write`. The path `-` is an Arrow stream on standard input.
 ///
 /// The stream's schema is the first file's; each batch has its own file's.
 pub fn read_input(paths: &[PathBuf]) -> Result<Box<dyn RecordBatchReader + Send>> {

@@ -1,16 +1,14 @@
 //! The public API: the one list of names that both backends re-export.
 
-pub use crate::scan::{ScanPart, ScanPlan};
 pub use arrow;
 pub use chrono;
 pub use object_store;
 pub use parquet;
-pub use skipping_core::backend::{DataFile, Deletes, HistoryEntry, Partition, TableInfo};
-pub use skipping_core::backend::{EqualityDelete, EqualityDeletes, EqualitySeries, Lineage};
+pub use skipping_core::backend::{
+    DataFile, Deletes, EqualityDelete, EqualityDeletes, EqualitySeries, HistoryEntry, Lineage, Partition, TableInfo,
+};
 pub use skipping_core::error::{Error, ErrorKind, Result};
-pub use skipping_core::predicate::{Facts, ValueRange};
-pub use skipping_core::predicate::{Filter, Verdict};
-pub use skipping_core::predicate::{Operand, Predicate, col, lit};
+pub use skipping_core::predicate::{Facts, Filter, Operand, Predicate, ValueRange, Verdict, col, lit};
 pub use skipping_core::properties::{Properties, parse_size};
 pub use skipping_core::property_change::PropertyChange;
 pub use skipping_core::schema::{Column, ColumnId, Field, Schema, Type};
@@ -31,7 +29,7 @@ pub use crate::inspect::{
 };
 pub use crate::maintain::{MaintainOptions, MaintainReport};
 pub use crate::optimize::{OptimizeOptions, OptimizeReport};
-pub use crate::scan::{Scan, ScanOptions};
+pub use crate::scan::{Scan, ScanOptions, ScanPart, ScanPlan};
 pub use crate::table::{Report, Table};
 pub use crate::workload::{Workload, WorkloadSummary};
 pub use crate::write::{WriteOptions, WriteReport};

@@ -15,7 +15,7 @@ use crate::resources::Resources;
 
 const ROW_GROUP_BYTES: usize = 64 << 20;
 
-/// Writes the batches within the workers' memory. Gives the number of rows.
+/// Writes the batches within the memory budget. Gives the number of rows.
 pub fn export(
     resources: &Resources,
     schema: SchemaRef,

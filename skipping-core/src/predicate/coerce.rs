@@ -9,7 +9,7 @@ use super::set::ValueSet;
 use crate::error::{Error, Result};
 use crate::schema::Type;
 use crate::value::Value;
-use crate::value::number::{Decimal, MAX_DIGITS, Rounding};
+use crate::value::number::{Decimal, MAX_DIGITS, Rounding, digit_count};
 
 /// An expression and its type. A bare NULL has [`Type::Void`].
 #[derive(Clone)]
@@ -63,7 +63,7 @@ impl Typed {
     fn digits(&self) -> Option<(i32, i32)> {
         let (precision, scale) = self.ty.digits()?;
         let written = if self.ty.is_integer() { self.expr.constant().and_then(Value::as_int) } else { None };
-        let length = |value: i128| value.unsigned_abs().checked_ilog10().unwrap_or(0) as i32 + 1;
+        let length = |value: i128| i32::from(digit_count(value));
         Some((written.map_or(i32::from(precision), length), i32::from(scale)))
     }
 }

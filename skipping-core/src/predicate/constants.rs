@@ -7,12 +7,13 @@ use super::term::Kind;
 use crate::error::Error;
 use crate::schema::Type;
 use crate::value::Value;
-use crate::value::number::MAX_DIGITS;
+use crate::value::number::{MAX_DIGITS, digit_count};
+use crate::value::time::from_calendar;
 
 impl Operand {
     /// The exact number `digits` × 10^-`scale`. `decimal(1999, 2)` is 19.99.
     pub fn decimal(digits: i128, scale: u8) -> Self {
-        let precision = (digits.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1).max(scale);
+        let precision = digit_count(digits).max(scale);
         if precision > MAX_DIGITS {
             return Self::leaf(Kind::Failed(Error::invalid(format!(
                 "a decimal has at most {MAX_DIGITS} digits; use a double"
@@ -22,8 +23,8 @@ impl Operand {
     }
 
     /// In microseconds, unless that would cut the time short. Such a type also reaches past the year 2262.
-    fn timestamp(time: DateTime<Utc>, zoned: bool) -> Self {
-        let nanos = i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos());
+    fn timestamp(time: NaiveDateTime, zoned: bool) -> Self {
+        let nanos = from_calendar(time);
         let needs_nanos = nanos % 1000 != 0;
         let ticks = if needs_nanos { nanos } else { nanos / 1000 };
         Self::leaf(Kind::constant(Value::Int(ticks), Type::Timestamp { zoned, nanos: needs_nanos }))
@@ -86,13 +87,13 @@ impl From<NaiveDate> for Operand {
 
 impl From<DateTime<Utc>> for Operand {
     fn from(value: DateTime<Utc>) -> Self {
-        Self::timestamp(value, true)
+        Self::timestamp(value.naive_utc(), true)
     }
 }
 
 impl From<NaiveDateTime> for Operand {
     fn from(value: NaiveDateTime) -> Self {
-        Self::timestamp(value.and_utc(), false)
+        Self::timestamp(value, false)
     }
 }
 

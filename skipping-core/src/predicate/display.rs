@@ -7,7 +7,7 @@ use super::function::Arithmetic;
 use super::literal::Interval;
 use super::term::{Kind, Term};
 use crate::schema::Type;
-use crate::sql::{column_names, quote};
+use crate::sql::{column_names, in_backticks, quote};
 use crate::value::Value;
 use crate::value::time::Unit;
 
@@ -83,7 +83,7 @@ impl Display for Interval {
 
 /// Every part is quoted, since any could be a keyword.
 fn backticked(path: &[String]) -> String {
-    let parts: Vec<_> = path.iter().map(|part| format!("`{}`", part.replace('`', "``"))).collect();
+    let parts: Vec<_> = path.iter().map(|part| in_backticks(part)).collect();
     parts.join(".")
 }
 

@@ -7,7 +7,7 @@ use super::term::Kind;
 use crate::error::{Error, Result};
 use crate::schema::Type;
 use crate::value::Value;
-use crate::value::number::{Decimal, MAX_DIGITS};
+use crate::value::number::{Decimal, MAX_DIGITS, digit_count};
 use crate::value::time::Unit;
 
 pub(super) fn constant(value: &ast::Value) -> Result<Kind> {
@@ -31,7 +31,7 @@ pub(super) fn constant(value: &ast::Value) -> Result<Kind> {
 fn exact_number(text: &str) -> Option<Kind> {
     let Decimal { digits, scale } = Decimal::parse(text)?;
     let scale = u8::try_from(scale).ok()?;
-    let precision = (digits.checked_ilog10().unwrap_or(0) as u8 + 1).max(scale);
+    let precision = digit_count(digits).max(scale);
     let integer = [Type::Int, Type::Long].into_iter().find(|ty| !text.contains('.') && ty.holds(digits));
     (precision <= MAX_DIGITS)
         .then(|| Kind::constant(Value::Int(digits), integer.unwrap_or(Type::Decimal { precision, scale })))

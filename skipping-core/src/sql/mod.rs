@@ -20,7 +20,12 @@ pub fn dotted(path: &[String]) -> String {
     let quoted = |name: &String| {
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
             && name.starts_with(|c: char| !c.is_ascii_digit());
-        if plain { name.clone() } else { format!("`{}`", name.replace('`', "``")) }
+        if plain { name.clone() } else { in_backticks(name) }
     };
     path.iter().map(quoted).collect::<Vec<_>>().join(".")
+}
+
+/// One part of a name, quoted.
+pub(crate) fn in_backticks(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
 }

@@ -90,3 +90,8 @@ pub(crate) fn decimal_text(digits: i128, scale: u8) -> String {
     let (whole, fraction) = padded.split_at(padded.len() - scale);
     format!("{}{whole}{}{fraction}", if digits < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
 }
+
+/// The decimal digits of a number, without its sign: 1 for 0, and 3 for -100.
+pub(crate) fn digit_count(number: i128) -> u8 {
+    number.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1
+}

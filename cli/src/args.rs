@@ -285,6 +285,9 @@ pub(crate) struct Common {
     /// The threads that work on rows [default: one for each core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// The requests to the store that may be in flight [default: 64]
+    #[arg(long, global = true, value_name = "N")]
+    max_requests: Option<NonZeroUsize>,
     /// The memory to stay within, by spilling [default: 512MiB a thread, at least 2GiB, at most half of all]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<u64>,
@@ -328,6 +331,7 @@ impl Common {
     fn settings(&self, progress: Option<Arc<dyn Progress>>) -> Settings {
         let mut settings = Settings::default().with_progress(progress);
         settings.threads = self.threads.unwrap_or(settings.threads);
+        settings.max_requests = self.max_requests.unwrap_or(settings.max_requests);
         settings.memory_limit = self.memory_limit.unwrap_or(settings.memory_limit);
         settings.spill_dir = self.spill_dir.clone().unwrap_or(settings.spill_dir);
         settings

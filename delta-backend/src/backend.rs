@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use futures::stream::{BoxStream, StreamExt};
 use skipping_core::backend::{
     Backend, Change, CommitOutcome, DataFile, FileRequest, HistoryEntry, Listing, Operation, RoaringTreemap,
@@ -79,11 +80,15 @@ impl Backend for DeltaTable {
         self.adds(true).map(decode).buffered(threads).boxed()
     }
 
-    async fn deleted_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
-        match file.deletes.positions.first() {
-            Some(vector) => self.log.deleted_rows(serde_json::from_str(vector).map_err(Error::internal)?).await,
-            None => Ok(RoaringTreemap::new()),
-        }
+    fn deleted_rows(&self, file: &DataFile) -> BoxFuture<'static, Result<RoaringTreemap>> {
+        let log = self.log.clone();
+        let vector = file.deletes.positions.first().map(|vector| serde_json::from_str(vector));
+        Box::pin(async move {
+            match vector {
+                Some(vector) => log.deleted_rows(vector.map_err(Error::internal)?).await,
+                None => Ok(RoaringTreemap::new()),
+            }
+        })
     }
 
     fn stored_form(&self, file: &DataFile) -> FileStats {

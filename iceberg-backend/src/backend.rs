@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use skipping_core::backend::{
     Backend, Change, CommitOutcome, DataFile, FileRequest, HistoryEntry, Listing, Operation, RoaringTreemap,
@@ -65,8 +66,10 @@ impl Backend for IcebergTable {
         self.list_files(request)
     }
 
-    async fn deleted_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
-        self.delete_index().await?.deleted_rows(self, file).await
+    fn deleted_rows(&self, file: &DataFile) -> BoxFuture<'static, Result<RoaringTreemap>> {
+        let table = self.clone();
+        let file = file.clone();
+        Box::pin(async move { table.delete_index().await?.deleted_rows(&table, &file).await })
     }
 
     /// Field ids are never used again, and a name mapping keeps the names of dropped columns.

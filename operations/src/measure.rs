@@ -1,5 +1,6 @@
 //! Statistics computed from the rows of files, for ANALYZE and verify.
 
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 
 use skipping_core::backend::{DataFile, FileRequest, TableInfo};
@@ -29,19 +30,23 @@ pub(crate) fn measure(
 ) -> Result<Vec<(u64, FileStats)>> {
     let totals: Vec<_> =
         files.iter().map(|file| Mutex::new((0, Collector::new(&table.schema, columns_of(file))))).collect();
-    let parts = files.iter().zip(&totals).flat_map(|(file, total)| FilePart::of([file]).map(move |part| (part, total)));
-    resources.pool.map(resources.pool.threads(), parts, |(part, total)| {
-        let columns = columns_of(part.file);
-        let fields = table.schema.project(&columns.iter().map(|(id, _)| *id).collect());
-        let mut collector = Collector::new(&table.schema, columns);
-        let rows = reader.read(
-            &part,
-            ReadRequest { fields: &fields, with_deleted, ..ReadRequest::default() },
-            &mut |batch| {
-                resources.progress.advance(batch.num_rows());
-                collector.update(&batch)
-            },
-        )?;
+    // Most files are measured in the same columns.
+    let ids_of = |file: &DataFile| columns_of(file).into_iter().map(|(id, _)| id).collect::<BTreeSet<_>>();
+    let column_sets: HashSet<_> = files.iter().map(ids_of).collect();
+    let fields: HashMap<_, _> = column_sets.iter().map(|ids| (ids, table.schema.project(ids))).collect();
+    let with_request = |file| {
+        let request = ReadRequest { fields: &fields[&ids_of(file)], with_deleted, ..ReadRequest::default() };
+        FilePart::of([file]).map(move |part| (part, request))
+    };
+    let lanes = resources.pool.threads();
+    let owners = files.iter().zip(&totals).flat_map(|owner| FilePart::of([owner.0]).map(move |_| owner));
+    let parts = reader.load(lanes, files.iter().flat_map(with_request));
+    resources.pool.map(lanes, parts.zip(owners), |(part, (file, total))| {
+        let mut collector = Collector::new(&table.schema, columns_of(file));
+        let rows = part.read(&mut |batch| {
+            resources.progress.advance(batch.num_rows());
+            collector.update(&batch)
+        })?;
         let mut total = lock(total);
         total.0 += rows;
         total.1.merge(collector);

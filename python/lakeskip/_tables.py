@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     catalog_options: Mapping[str, object] | None
     warehouse: Path | None
     threads: int | None
+    max_requests: int | None
     memory_limit: Size | None
     spill_dir: Path | None
 
@@ -45,6 +46,7 @@ def _connect(options: Options) -> Connection:
         "warehouse": warehouse and path(warehouse),
         "spill_dir": spill_dir and path(spill_dir),
         "threads": whole_number("threads", options.get("threads")),
+        "max_requests": whole_number("max_requests", options.get("max_requests")),
     }
     return Connection({**options, **converted})
 

@@ -28,6 +28,7 @@ struct ConnectArguments<'py> {
     catalog_options: Properties,
     #[pyo3(default)]
     threads: Option<NonZeroUsize>,
+    max_requests: Option<NonZeroUsize>,
     #[pyo3(default)]
     memory_limit: Option<Bound<'py, PyAny>>,
     #[pyo3(default)]
@@ -45,6 +46,7 @@ impl Connection {
         let ConnectArguments { warehouse, storage_options, catalog, catalog_name, catalog_options, .. } = options;
         let mut settings = Settings::default();
         settings.threads = options.threads.unwrap_or(settings.threads);
+        settings.max_requests = options.max_requests.unwrap_or(settings.max_requests);
         settings.memory_limit = bytes(options.memory_limit)?.unwrap_or(settings.memory_limit);
         settings.spill_dir = options.spill_dir.unwrap_or(settings.spill_dir);
         Ok(Self(Tables { warehouse, storage_options, catalog, catalog_name, catalog_options, settings }))

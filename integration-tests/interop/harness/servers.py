@@ -1,9 +1,13 @@
 """Real servers on loopback. Every client gets explicit keys and an explicit endpoint."""
 
+import collections
+import json
 import os
 import socket
 import subprocess
+import sys
 import time
+import urllib.request
 import uuid
 from pathlib import Path
 
@@ -73,6 +77,22 @@ class Minio(Server):
     def names(self, location: str) -> list[str]:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=location.split("/", 3)[3])
         return [item["Key"] for page in pages for item in page.get("Contents", [])]
+
+
+class DistantStore(Server):
+    """A MinIO server as seen from 30 ms away."""
+
+    def __init__(self, folder: Path, minio: Minio) -> None:
+        port = free_port()
+        command = [sys.executable, str(Path(__file__).with_name("latency.py")), str(port), str(minio.port)]
+        super().__init__(port, command, {}, folder / "latency.log")
+        self.options = minio.options | {"aws_endpoint": self.address}
+        self.iceberg_properties = minio.iceberg_properties | {"s3.endpoint": self.address}
+
+    def traffic(self) -> collections.Counter[str]:
+        """The requests by method, and the bytes downloaded, since the last call."""
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.address}/traffic") as answer:
+            return collections.Counter(json.load(answer))
 
 
 def rest_catalog(folder: Path, minio: Minio) -> Server:

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use skipping_core::backend::DataFile;
 use skipping_core::error::Result;
 use skipping_core::schema::ColumnId;
+use table_io::read::FileSet;
 use table_io::source::DynBackend;
 
 use super::Evidence;
@@ -118,7 +119,7 @@ impl CostModel<'_> {
         let mut read_after = 0.0;
         for group in &samples {
             let files = &busiest[group.place].0.files;
-            let source = GroupSource::new(&rewriter, files, ResourceBudget::all(resources));
+            let source = GroupSource::new(&rewriter, FileSet::new(files), ResourceBudget::all(resources));
             let row_bytes = source.measure_clustered_row(REHEARSAL_BYTES / samples.len() as u64)?;
             read_before += group.weight * replay.with_statistics(files, &samples);
             read_after += group.weight * replay.mean_bytes(&group.clustered(spec, row_bytes));

@@ -13,7 +13,7 @@ use skipping_core::properties::Selection;
 use skipping_core::schema::ColumnId;
 use skipping_core::stats::{ColumnStats, Detail, FileStats};
 use skipping_core::value::{Value, values_of};
-use table_io::read::{FilePart, ReadRequest, Reader};
+use table_io::read::{FilePart, FileSet, ReadRequest, Reader};
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 use zorder::{RowTargets, Sample, SplitTree};
@@ -151,7 +151,7 @@ impl GroupSample {
         let mut samples = Vec::new();
         for (place, &(group, weight)) in groups.iter().enumerate() {
             let Some(sample) = Self::draw_one(table, resources, group, &columns, groups.len())? else { continue };
-            let source = GroupSource::new(&rewriter, &group.files, ResourceBudget::all(resources));
+            let source = GroupSource::new(&rewriter, FileSet::new(&group.files), ResourceBudget::all(resources));
             let file_rows = source.first_guess(sample.rows)?.targets.file_rows;
             samples.push(Self { file_rows, place, weight, ..sample });
         }
@@ -175,18 +175,19 @@ impl GroupSample {
         let rate = known_rows.map_or(1.0, |rows| (SAMPLE_ROWS / group_count * stride) as f64 / rows as f64);
         let sample = Sample::new(rate, resources.memory.for_cells() / group_count);
         let file_of_part: Vec<&DataFile> = parts.iter().map(|part| part.file).collect();
-        let rows_read =
-            resources.pool.map(resources.pool.threads(), parts.into_iter().zip(0u64..), |(part, number)| {
-                let mut position = number << PART_POSITION_BITS;
-                reader.read(&part, ReadRequest { fields: &fields, ..ReadRequest::default() }, &mut |batch| {
-                    let values =
-                        columns.keys().map(|&id| info.schema[id].values_in(&batch)).collect::<Result<Vec<_>>>()?;
-                    sample.offer(&values, position)?;
-                    position += batch.num_rows() as u64;
-                    resources.progress.advance(batch.num_rows());
-                    Ok(())
-                })
-            })?;
+        let request = ReadRequest { fields: &fields, ..ReadRequest::default() };
+        let lanes = resources.pool.threads();
+        let parts = reader.load(lanes, parts.into_iter().map(|part| (part, request)));
+        let rows_read = resources.pool.map(lanes, parts.zip(0u64..), |(part, number)| {
+            let mut position = number << PART_POSITION_BITS;
+            part.read(&mut |batch| {
+                let values = columns.keys().map(|&id| info.schema[id].values_in(&batch)).collect::<Result<Vec<_>>>()?;
+                sample.offer(&values, position)?;
+                position += batch.num_rows() as u64;
+                resources.progress.advance(batch.num_rows());
+                Ok(())
+            })
+        })?;
         let (arrays, positions) = sample.rows()?;
         drop(sample);
         if positions.is_empty() {

@@ -11,6 +11,7 @@ use skipping_core::error::{Error, Result};
 use skipping_core::schema::ColumnId;
 use skipping_core::stats::{Detail, FileStats};
 use table_io::read::AbsentColumns;
+use table_io::read::FileSet;
 use table_io::resources::{Executor, Resources, Settings};
 use table_io::source::DynBackend;
 use uuid::Uuid;
@@ -147,7 +148,8 @@ impl<'a> Driver<'a> {
             Work::Rewrite(spec.clone(), groups)
         });
         let sample_tasks = large.iter().flat_map(|LargeGroup { group, slices, .. }| {
-            let rate = GroupSource::new(rewriter, &group.files, ResourceBudget::all(self.resources)).sample_rate();
+            let rate = GroupSource::new(rewriter, FileSet::new(&group.files), ResourceBudget::all(self.resources))
+                .sample_rate();
             slices.iter().map(move |slice| Work::Sample { spec: spec.clone(), slice: slice.clone(), rate })
         });
         let mut results = self.run_stage(rewrite_tasks.chain(sample_tasks))?.into_iter();

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use skipping_core::backend::NewFile;
 use skipping_core::error::Result;
+use table_io::read::FileSet;
 use table_io::write::{Checksum, Cube, WrittenFiles};
 
 use super::driver::{Driver, unexpected_result};
@@ -174,7 +175,8 @@ impl Driver<'_> {
         if all_rows == 0 {
             return Ok(None);
         }
-        let targets = GroupSource::new(rewriter, &large.group.files, budget).first_guess(all_rows)?.targets;
+        let targets =
+            GroupSource::new(rewriter, FileSet::new(&large.group.files), budget).first_guess(all_rows)?.targets;
         let sample = merged.to_bytes()?;
         let spec = rewriter.spec.clone();
         let name = self.staging.write("sample-", sample.clone())?;

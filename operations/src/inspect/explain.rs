@@ -158,13 +158,15 @@ pub(crate) fn explain(table: &DynBackend, resources: &Resources, predicate: &Pre
 /// Reads the footers, page indexes and Bloom filters of the kept files.
 fn inner_levels(table: &DynBackend, resources: &Resources, filter: &Filter, files: &[DataFile]) -> Result<[Level; 2]> {
     let reader = Reader::new(table, resources);
-    let left = resources.pool.map(resources.pool.threads(), files.iter(), |file| {
+    let parquet_files = files.iter().filter(|file| file.foreign_format.is_none());
+    let mut pruned_parts = reader.prune(FilePart::of(parquet_files), filter);
+    let left_of = |file: &DataFile| {
         if file.foreign_format.is_some() {
             return Ok([(file.rows.unwrap_or(0), file.bytes); 2]);
         }
         let mut left = [(0, 0); 2];
-        for part in FilePart::of([file]) {
-            for kept in reader.prune(&part, filter)? {
+        for part in pruned_parts.by_ref().take(FilePart::of([file]).count()) {
+            for kept in part? {
                 let page_bytes =
                     (kept.group_bytes as f64 * kept.rows.count() as f64 / kept.group_rows.max(1) as f64) as u64;
                 left = [
@@ -174,7 +176,8 @@ fn inner_levels(table: &DynBackend, resources: &Resources, filter: &Filter, file
             }
         }
         Ok(left)
-    })?;
+    };
+    let left = files.iter().map(left_of).collect::<Result<Vec<_>>>()?;
     let mut levels = ["row groups", "pages"].map(Level::new);
     for file in left {
         for (level, (rows, bytes)) in levels.iter_mut().zip(file).filter(|(_, (rows, _))| *rows > 0) {

@@ -45,6 +45,7 @@ pub(crate) fn verify(table: &DynBackend, resources: &Resources) -> Result<Verify
     sort_oldest_first(&mut files);
 
     resources.progress.begin("Verifying", total_rows(&files));
+    table.storage().forget_footers();
     let reader = Reader::new(table, resources);
     let mut faults = Vec::new();
     let stored_columns = |file: &DataFile| file.stats.keys().map(|&id| (id, Detail::Bounds { prefix: None })).collect();

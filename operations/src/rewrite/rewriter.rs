@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use skipping_core::backend::{NewFile, TableInfo};
+use skipping_core::backend::{NewFile, Partition, TableInfo};
 use skipping_core::error::Result;
 use skipping_core::schema::{Field, arrow_schema};
-use table_io::read::{AbsentColumns, FilePart, ReadRequest, Reader};
+use table_io::read::{AbsentColumns, FileSet, PartRead, ReadRequest, Reader};
 use table_io::resources::{Resources, Sink, lock};
 use table_io::source::DynBackend;
 use table_io::write::{Checksum, Output, WrittenFiles};
@@ -61,10 +61,10 @@ impl<'a> Rewriter<'a> {
         ReadRequest { fields: &self.fields, with_lineage: self.table.lineage.is_some(), ..ReadRequest::default() }
     }
 
-    /// Gives a part's whole live rows to `sink`, and returns their checksum.
-    pub(super) fn read(&self, part: &FilePart, sink: Sink) -> Result<Checksum> {
+    /// Gives a part's rows to `sink`, and returns their checksum.
+    pub(super) fn read(part: PartRead, sink: Sink) -> Result<Checksum> {
         let mut checksum = Checksum::default();
-        let promised_rows = self.reader.read(part, self.whole_rows(), &mut |batch| {
+        let promised_rows = part.read(&mut |batch| {
             checksum.update(&batch);
             sink(batch)
         })?;
@@ -85,12 +85,14 @@ impl<'a> Rewriter<'a> {
             let rest = &groups[outputs.len()..];
             let has_small_group_for_each_thread = rest.iter().take(threads).take_while(is_small).count() == threads;
             if has_small_group_for_each_thread {
-                let small_groups = rest.iter().take_while(is_small).enumerate();
+                let small_files = rest.iter().take_while(is_small).map(|group| &group.files[..]);
+                let small_groups = self.reader.fetch_sets(small_files).zip(rest).enumerate();
                 let begun_in_time =
                     small_groups.take_while(|(place, _)| *place == 0 || started.elapsed() < duration).fuse();
                 let budget = ResourceBudget::one_thread(self.resources);
-                let written =
-                    self.resources.pool.map(threads, begun_in_time, |(_, group)| self.rewrite(group, budget))?;
+                let written = self.resources.pool.map(threads, begun_in_time, |(_, (fetched_files, group))| {
+                    self.rewrite_files(fetched_files()?, &group.partition, budget)
+                })?;
                 outputs.extend(written);
             } else {
                 outputs.push(self.rewrite(&rest[0], ResourceBudget::all(self.resources))?);
@@ -100,23 +102,33 @@ impl<'a> Rewriter<'a> {
     }
 
     pub(crate) fn rewrite(&self, group: &Group, budget: ResourceBudget) -> Result<Vec<NewFile>> {
+        self.rewrite_files(FileSet::new(&group.files), &group.partition, budget)
+    }
+
+    fn rewrite_files(&self, files: FileSet, partition: &Partition, budget: ResourceBudget) -> Result<Vec<NewFile>> {
         let (read, written) = if self.spec.keeps_row_order() {
-            self.compact(group, budget)?
+            self.compact(&files, partition, budget)?
         } else {
-            GroupSource::new(self, &group.files, budget).cluster(&group.partition)?
+            GroupSource::new(self, files, budget).cluster(partition)?
         };
         written.verified(&read, &self.fields)
     }
 
-    fn compact(&self, group: &Group, budget: ResourceBudget) -> Result<(Checksum, WrittenFiles)> {
+    fn compact(
+        &self,
+        files: &FileSet,
+        partition: &Partition,
+        budget: ResourceBudget,
+    ) -> Result<(Checksum, WrittenFiles)> {
         let all_read = Mutex::new(Checksum::default());
-        let read = |part: FilePart, sink: Sink| {
-            let checksum = self.read(&part, sink)?;
+        let read = |part: PartRead, sink: Sink| {
+            let checksum = Self::read(part, sink)?;
             lock(&all_read).add(&checksum);
             Ok(())
         };
-        let written = self.resources.pool.in_order(budget.lanes, FilePart::of(&group.files), read, |batches| {
-            let mut writer = self.output.writer(&group.partition, self.spec.sizing);
+        let parts = self.reader.load(budget.lanes, files.parts().map(|part| (part, self.whole_rows())));
+        let written = self.resources.pool.in_order(budget.lanes, parts, read, |batches| {
+            let mut writer = self.output.writer(partition, self.spec.sizing);
             for batch in batches {
                 writer.write(batch?)?;
             }

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use skipping_core::backend::{DataFile, Partition};
 use skipping_core::error::{Error, ErrorKind, Result};
-use table_io::read::{FilePart, ReadRequest};
+use table_io::read::{FilePart, FileSet, PartRead, ReadRequest};
 use table_io::write::{Checksum, Cube, WrittenFiles};
 use zorder::{Sample, SplitTree};
 
@@ -19,6 +19,7 @@ use crate::listing::{bytes_of, total_rows};
 
 /// The parts whose first rows are encoded to learn a row's size.
 const TRIAL_PARTS: usize = 4;
+const MAX_TRIAL_ROWS: u64 = 32_768;
 
 /// A row's position has its part's number above this many bits: row 5 of part 2 is at `(2 << 36) + 5`. Parts can so be
 /// read in any order, without knowing how many rows the earlier ones have.
@@ -67,7 +68,7 @@ impl GroupSlice {
 pub(crate) struct GroupSource<'a> {
     rewriter: &'a Rewriter<'a>,
     clusterer: Clusterer<'a>,
-    files: &'a [DataFile],
+    files: FileSet<'a>,
     /// As in a [`GroupSlice`].
     first_part: u64,
     parts: Range<usize>,
@@ -76,12 +77,16 @@ pub(crate) struct GroupSource<'a> {
 }
 
 impl<'a> GroupSource<'a> {
-    pub(crate) fn new(rewriter: &'a Rewriter<'a>, files: &'a [DataFile], budget: ResourceBudget) -> Self {
+    pub(crate) fn new(rewriter: &'a Rewriter<'a>, files: FileSet<'a>, budget: ResourceBudget) -> Self {
         Self { rewriter, clusterer: rewriter.clusterer(budget), files, first_part: 0, parts: 0..usize::MAX, stride: 1 }
     }
 
     pub(crate) fn of_slice(rewriter: &'a Rewriter<'a>, slice: &'a GroupSlice, budget: ResourceBudget) -> Self {
-        Self { first_part: slice.first_part, parts: slice.parts.clone(), ..Self::new(rewriter, &slice.files, budget) }
+        Self {
+            first_part: slice.first_part,
+            parts: slice.parts.clone(),
+            ..Self::new(rewriter, FileSet::new(&slice.files), budget)
+        }
     }
 
     /// Gives the checksum of the rows read, and the files written.
@@ -95,7 +100,7 @@ impl<'a> GroupSource<'a> {
     /// The bytes that a row would take once clustered, which its new neighbours decide. About `bytes` are
     /// read, and nothing is stored.
     pub(crate) fn measure_clustered_row(self, bytes: u64) -> Result<f64> {
-        let stride = bytes_of(self.files).div_ceil(bytes).max(1) as usize;
+        let stride = bytes_of(self.files.files).div_ceil(bytes).max(1) as usize;
         let subset = Self { stride, ..self };
         let Some(Routed { tree, cells, .. }) = subset.sample_and_route()? else { return Ok(0.0) };
         let measured = subset.clusterer.measure(&tree, &cells, probes(&tree))?;
@@ -119,21 +124,30 @@ impl<'a> GroupSource<'a> {
     /// Each part, with the position of its first row. Both passes see the same rows at the same positions.
     fn parts(&self) -> impl Iterator<Item = (FilePart<'_>, u64)> + Send {
         let first_positions = (self.first_part..).map(|number| number << PART_POSITION_BITS);
-        let all_parts = FilePart::of(self.files).zip(first_positions);
+        let all_parts = self.files.parts().zip(first_positions);
         all_parts.take(self.parts.end).skip(self.parts.start).step_by(self.stride)
     }
 
+    /// Loads the parts, and gives each with the position of its first row.
+    fn load<'r>(&'r self, request: ReadRequest<'r>) -> impl Iterator<Item = (PartRead<'r>, u64)> + Send {
+        let requests = self.parts().map(move |(part, _)| (part, request));
+        let positions = self.parts().map(|(_, position)| position);
+        self.rewriter.reader.load(self.clusterer.budget.lanes, requests).zip(positions)
+    }
+
     pub(crate) fn sample_rate(&self) -> f64 {
-        self.clusterer.sample_rate(total_rows(self.files), expected_files(self.files, self.rewriter.spec.sizing))
+        self.clusterer
+            .sample_rate(total_rows(self.files.files), expected_files(self.files.files, self.rewriter.spec.sizing))
     }
 
     /// Reads the key columns alone. Gives the sample and the number of live rows.
     pub(crate) fn sample(&self, rate: f64) -> Result<(Sample, u64)> {
-        let Rewriter { table, resources, spec, reader, .. } = self.rewriter;
+        let Rewriter { table, resources, spec, .. } = self.rewriter;
         let sample = self.clusterer.empty_sample(rate);
         let fields = table.schema.project(&spec.key_columns(table));
-        let rows = resources.pool.map(self.clusterer.budget.lanes, self.parts(), |(part, mut position)| {
-            reader.read(&part, ReadRequest { fields: &fields, ..ReadRequest::default() }, &mut |batch| {
+        let parts = self.load(ReadRequest { fields: &fields, ..ReadRequest::default() });
+        let rows = resources.pool.map(self.clusterer.budget.lanes, parts, |(part, mut position)| {
+            part.read(&mut |batch| {
                 sample.offer(&self.clusterer.keys_of(&batch)?, position)?;
                 position += batch.num_rows() as u64;
                 Ok(())
@@ -155,8 +169,9 @@ impl<'a> GroupSource<'a> {
     fn trial_rows(&self, rows: u64) -> Result<Vec<RecordBatch>> {
         let Rewriter { spec, reader, .. } = self.rewriter;
         let part_count = self.parts().count();
-        let rows_per_file = rows / expected_files(self.files, spec.sizing).max(1);
-        let rows_per_part = rows_per_file.div_ceil(part_count.min(TRIAL_PARTS) as u64).max(1) as usize;
+        let rows_per_file = rows / expected_files(self.files.files, spec.sizing).max(1);
+        let rows_per_part = rows_per_file.div_ceil(part_count.min(TRIAL_PARTS) as u64).clamp(1, MAX_TRIAL_ROWS);
+        let request = ReadRequest { limit: Some(rows_per_part), ..self.rewriter.whole_rows() };
         let mut trial = Vec::new();
         // Of 100 parts, 0, 25, 50 and 75 are tried. A part may have no live rows, so the ones after it stand in.
         for (place, (part, _)) in self.parts().enumerate() {
@@ -164,13 +179,16 @@ impl<'a> GroupSource<'a> {
                 continue;
             }
             let mut first = None;
-            let result = reader.read(&part, self.rewriter.whole_rows(), &mut |batch| {
-                first = Some(batch.slice(0, batch.num_rows().min(rows_per_part)));
-                Err(Error::new(ErrorKind::Cancelled, "one batch is enough"))
+            let result = reader.load(1, [(part, request)].into_iter()).try_for_each(|part| {
+                let keep_first = &mut |batch| {
+                    first = Some(batch);
+                    Err(Error::new(ErrorKind::Cancelled, "one batch is enough"))
+                };
+                part.read(keep_first).map(drop)
             });
             match first {
                 Some(first) => trial.push(first),
-                None => drop(result?),
+                None => result?,
             }
         }
         Ok(trial)
@@ -179,9 +197,10 @@ impl<'a> GroupSource<'a> {
     /// Gives the checksum of the rows read. A repeat is no progress.
     pub(crate) fn route(&self, to: &Destination, is_repeat: bool) -> Result<Checksum> {
         let resources = self.rewriter.resources;
-        let checksums = resources.pool.map(self.clusterer.budget.lanes, self.parts(), |(part, position)| {
+        let parts = self.load(self.rewriter.whole_rows());
+        let checksums = resources.pool.map(self.clusterer.budget.lanes, parts, |(part, position)| {
             self.clusterer.route(to, position, |sink| {
-                self.rewriter.read(&part, &mut |batch| {
+                Rewriter::read(part, &mut |batch| {
                     resources.progress.advance(if is_repeat { 0 } else { batch.num_rows() });
                     sink(batch)
                 })

@@ -1,6 +1,5 @@
 //! Which files a scan reads, and how their rows become its batches.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -10,16 +9,13 @@ use skipping_core::backend::{DataFile, TableInfo};
 use skipping_core::error::Result;
 use skipping_core::predicate::{Filter, Verdict};
 use skipping_core::schema::{ColumnId, Field, arrow_schema};
-use table_io::read::{FilePart, ReadRequest, Reader};
+use table_io::read::{FilePart, PartRead, ReadRequest, Reader};
 use table_io::resources::{Resources, Sink};
 use table_io::source::DynBackend;
 
 use super::ScanOptions;
 use crate::listing::{bind, judge, matching_files, total_rows};
 use crate::workload::record;
-
-/// Under a smaller limit files are read one at a time, since reading ahead would fetch them for nothing.
-const MIN_LIMIT_TO_READ_AHEAD: u64 = 100_000;
 
 pub(super) struct ReadPlan {
     filter: Option<Arc<Filter>>,
@@ -71,6 +67,19 @@ impl ReadPlan {
         record::note(table, resources, filter, selectivity);
     }
 
+    /// The first files, up to the one at which the limit is sure to be reached.
+    pub(super) fn files_within_limit(&self, table: &TableInfo) -> &[DataFile] {
+        if self.limit == u64::MAX {
+            return &self.files;
+        }
+        let mut rows_known = 0;
+        let reaches_limit = |file: &DataFile| {
+            rows_known += self.known_matches(table, file).unwrap_or(0);
+            rows_known >= self.limit
+        };
+        self.files.iter().position(reaches_limit).map_or(&self.files, |last| &self.files[..=last])
+    }
+
     /// How many rows of a file match, if its metadata tells.
     pub(super) fn known_matches(&self, table: &TableInfo, file: &DataFile) -> Option<u64> {
         if self.skips && self.filter_for(table, file).is_none() { file.live_rows() } else { None }
@@ -97,45 +106,52 @@ impl ReadPlan {
         }
         let schema = &table.info().schema;
         let reader = Reader::new(table, resources);
-        let wanted: BTreeSet<ColumnId> = self.columns.iter().copied().collect();
-        let filtered = self.filter.iter().flat_map(|filter| filter.columns()).chain(&wanted).copied().collect();
-        let wanted_fields = schema.project(&wanted);
-        let wanted_and_filtered_fields = schema.project(&filtered);
-
-        let produce = |part: FilePart, sink: Sink| {
-            let filter = self.filter_for(table.info(), part.file);
-            let fields = if filter.is_some() { &wanted_and_filtered_fields } else { &wanted_fields };
-            // The reader prunes by the filter that it is given, so without skipping the rows are filtered here.
-            let request =
-                ReadRequest { fields, filter: if self.skips { filter } else { None }, ..ReadRequest::default() };
+        // The reader prunes by the filter that it is given, so without skipping the rows are filtered here.
+        let own_filter = if self.skips { None } else { self.filter.as_deref() };
+        let filter_columns = own_filter.iter().flat_map(|filter| filter.columns());
+        let fields = schema.project(&filter_columns.chain(&self.columns).copied().collect());
+        let request = ReadRequest {
+            fields: &fields,
+            limit: (limit < u64::MAX && own_filter.is_none()).then_some(limit),
+            ..ReadRequest::default()
+        };
+        let requests = parts.map(|part| {
+            let filter = if self.skips { self.filter_for(table.info(), part.file) } else { None };
+            (part, ReadRequest { filter, ..request })
+        });
+        let produce = |part: PartRead, sink: Sink| {
             let project = &mut |mut batch: RecordBatch| {
-                if !self.skips
-                    && let Some(filter) = filter
-                {
+                if let Some(filter) = own_filter {
                     batch = filter_record_batch(&batch, &filter.matches(&batch)?)?;
                 }
                 let arrays = self.columns.iter().map(|&id| schema[id].values_in(&batch)).collect::<Result<_>>()?;
                 let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
                 sink(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &rows)?)
             };
-            reader.read(&part, request, project).map(drop)
+            part.read(project).map(drop)
         };
-        let lanes = if limit < MIN_LIMIT_TO_READ_AHEAD { 1 } else { resources.pool.threads() };
-        resources.pool.in_order(lanes, parts, produce, |batches| {
-            let mut left = limit;
-            while left > 0
-                && let Some(batch) = batches.next()
-            {
-                let batch = batch?;
-                let rows = left.min(batch.num_rows() as u64);
-                left -= rows;
-                if rows > 0 {
-                    sink(batch.slice(0, rows as usize))?;
-                }
-            }
-            Ok(())
+        let lanes = resources.pool.threads();
+        resources.pool.in_order(lanes, reader.load(lanes, requests), produce, |batches| {
+            let outcome = give_first_rows(batches, limit, sink);
+            reader.abandon();
+            outcome
         })
     }
+}
+
+fn give_first_rows(batches: &mut dyn Iterator<Item = Result<RecordBatch>>, limit: u64, sink: Sink) -> Result<()> {
+    let mut left = limit;
+    while left > 0
+        && let Some(batch) = batches.next()
+    {
+        let batch = batch?;
+        let rows = left.min(batch.num_rows() as u64);
+        left -= rows;
+        if rows > 0 {
+            sink(batch.slice(0, rows as usize))?;
+        }
+    }
+    Ok(())
 }
 
 fn output_columns(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {

@@ -68,7 +68,8 @@ impl Scan {
         let own_plan = plan.clone();
         Ok(Self::start(table, settings, &plan, plan.files.len(), move |table, resources, sink| {
             let mut rows = 0;
-            let outcome = own_plan.run(table, resources, FilePart::of(&own_plan.files), own_plan.limit, &mut |batch| {
+            let parts = FilePart::of(own_plan.files_within_limit(table.info()));
+            let outcome = own_plan.run(table, resources, parts, own_plan.limit, &mut |batch| {
                 rows += batch.num_rows() as u64;
                 sink(batch)
             });

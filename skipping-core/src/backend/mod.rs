@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde::Serialize;
 
@@ -42,7 +43,7 @@ pub trait Backend: Send + Sync {
     fn files(&self, request: FileRequest) -> BoxStream<'static, Result<Listing>>;
 
     /// The rows that [`Deletes::positions`] remove from a file. Fails if any of its deletes cannot be applied.
-    async fn deleted_rows(&self, file: &DataFile) -> Result<RoaringTreemap>;
+    fn deleted_rows(&self, file: &DataFile) -> BoxFuture<'static, Result<RoaringTreemap>>;
 
     /// Whether the table's metadata shows that a data file's column once was the table's, and has been dropped.
     fn was_dropped(&self, column: &StoredColumn) -> bool;

@@ -16,6 +16,7 @@ mod display;
 mod expr;
 mod from_sql;
 mod function;
+mod kernels;
 mod literal;
 mod range;
 mod rows;
@@ -25,9 +26,10 @@ mod uses;
 mod verdict;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use chrono::{DateTime, Utc};
 
 use crate::error::{Error, Result};
@@ -68,6 +70,8 @@ pub struct Filter {
     columns: BTreeSet<ColumnId>,
     /// The operands of the outermost AND, if it has several.
     conditions: Vec<Filter>,
+    /// See [`Self::by_columns`].
+    by_columns: OnceLock<Vec<Filter>>,
 }
 
 impl Filter {
@@ -89,7 +93,14 @@ impl Filter {
 
     fn new(schema: &Arc<Schema>, text: String, root: Expr) -> Self {
         let columns = root.columns();
-        Self { schema: schema.clone(), text, root: root.indexed(), columns, conditions: Vec::new() }
+        Self {
+            schema: schema.clone(),
+            text,
+            root: root.indexed(),
+            columns,
+            conditions: Vec::new(),
+            by_columns: OnceLock::new(),
+        }
     }
 
     /// The predicate as it was written.
@@ -120,9 +131,39 @@ impl Filter {
 
     /// Which rows match. The batch holds at least [`Self::columns`], under the table's names.
     pub fn matches(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        let columns =
-            self.columns.iter().map(|&id| Ok((id, self.schema[id].values_in(batch)?))).collect::<Result<_>>()?;
-        rows::matches(&self.root, &columns, batch.num_rows())
+        Ok(self.matches_among(batch, &BooleanBuffer::new_set(batch.num_rows()))?.into())
+    }
+
+    /// Which of some of a batch's rows match.
+    pub fn matches_among(&self, batch: &RecordBatch, rows: &BooleanBuffer) -> Result<BooleanBuffer> {
+        kernels::rows_where(&self.columns_in(batch)?, &self.root, true, rows)
+    }
+
+    fn columns_in(&self, batch: &RecordBatch) -> Result<rows::Batch> {
+        let columns = self.columns.iter().map(|&id| Ok((id, self.schema[id].values_in(batch)?)));
+        Ok(rows::Batch { columns: columns.collect::<Result<_>>()? })
+    }
+
+    /// Filters that must all hold, of which no two read the same column: `a > 1 AND b = 2 AND a < c` gives
+    /// `a > 1 AND a < c`, and `b = 2`. They have no text.
+    pub fn by_columns(&self) -> &[Self] {
+        let Expr::And(terms) = &self.root else { return std::slice::from_ref(self) };
+        self.by_columns.get_or_init(|| {
+            let mut groups: Vec<(BTreeSet<ColumnId>, Vec<Expr>)> = Vec::new();
+            for term in terms {
+                let mut columns = term.columns();
+                let mut together = Vec::new();
+                let touched: Vec<_> = groups.extract_if(.., |(own, _)| !own.is_disjoint(&columns)).collect();
+                for (own_columns, mut own_terms) in touched {
+                    columns.extend(own_columns);
+                    own_terms.append(&mut together);
+                    together = own_terms;
+                }
+                together.push(term.clone());
+                groups.push((columns, together));
+            }
+            groups.into_iter().map(|(_, terms)| Self::new(&self.schema, String::new(), Expr::And(terms))).collect()
+        })
     }
 
     /// Fails if rows cannot be filtered because a part of the predicate is unknown.

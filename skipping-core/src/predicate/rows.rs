@@ -1,8 +1,8 @@
-//! The row filter. Each term of an AND or OR sees only the rows that are still undecided.
+//! The row filter, a value at a time. Each term of an AND or OR sees only the rows that are still undecided.
 
 use std::collections::HashMap;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::take;
 
 use super::cannot_evaluate;
@@ -11,13 +11,9 @@ use crate::error::{Error, Result};
 use crate::schema::ColumnId;
 use crate::value::{Value, values_of};
 
-pub(super) fn matches(expr: &Expr, columns: &HashMap<ColumnId, ArrayRef>, rows: usize) -> Result<BooleanArray> {
-    let truths = Batch { columns }.test(expr, &(0..rows as u32).collect::<Vec<_>>())?;
-    Ok(truths.into_iter().map(|truth| truth == Some(true)).collect::<Vec<_>>().into())
-}
-
-struct Batch<'a> {
-    columns: &'a HashMap<ColumnId, ArrayRef>,
+/// The columns that a condition reads.
+pub(super) struct Batch {
+    pub(super) columns: HashMap<ColumnId, ArrayRef>,
 }
 
 /// One value for each selected row, or a single one for them all.
@@ -29,7 +25,7 @@ impl Vector {
     }
 }
 
-impl Batch<'_> {
+impl Batch {
     /// `rows` ascend without repeats, here and below.
     fn column(&self, column: ColumnId, rows: &[u32]) -> Result<ArrayRef> {
         let array = self.columns.get(&column).ok_or_else(|| Error::internal("a filter column was not read"))?;
@@ -40,16 +36,9 @@ impl Batch<'_> {
         })
     }
 
-    fn test(&self, expr: &Expr, rows: &[u32]) -> Result<Vec<Option<bool>>> {
+    pub(super) fn test(&self, expr: &Expr, rows: &[u32]) -> Result<Vec<Option<bool>>> {
         let places = 0..rows.len();
         Ok(match expr {
-            Expr::In(operand, set) if let Expr::Column(column) = **operand => {
-                let array = self.column(column, rows)?;
-                match array.as_string_opt::<i32>() {
-                    Some(strings) => strings.iter().map(|text| Some(set.contains_text(text?))).collect(),
-                    None => values_of(&array).map(|value| Some(set.contains(&value?))).collect(),
-                }
-            }
             Expr::In(operand, set) => {
                 let operand = self.evaluate(operand, rows)?;
                 places.map(|place| Some(set.contains(operand.at(place)?))).collect()
@@ -58,10 +47,6 @@ impl Batch<'_> {
                 let left = self.evaluate(left, rows)?;
                 let right = self.evaluate(right, rows)?;
                 places.map(|place| Some(comparison.holds(left.at(place)?.compare(right.at(place)?)))).collect()
-            }
-            Expr::IsNull(operand) if let Expr::Column(column) = **operand => {
-                let nulls = self.column(column, rows)?.logical_nulls();
-                places.map(|place| Some(nulls.as_ref().is_some_and(|nulls| nulls.is_null(place)))).collect()
             }
             Expr::IsNull(operand) => {
                 let operand = self.evaluate(operand, rows)?;

@@ -14,10 +14,10 @@ const MAX_PROBES: usize = 1024;
 
 /// A place between values.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Border {
-    value: Value,
+pub(super) struct Border {
+    pub(super) value: Value,
     /// Just above the value, rather than just below.
-    above: bool,
+    pub(super) above: bool,
 }
 
 impl Border {
@@ -104,6 +104,20 @@ impl ValueSet {
 
     pub(super) fn intersection(sets: impl IntoIterator<Item = Self>) -> Self {
         Self::union(sets.into_iter().map(Self::complement)).complement()
+    }
+
+    pub(super) fn starts_inside(&self) -> bool {
+        self.starts_inside
+    }
+
+    pub(super) fn borders(&self) -> &[Border] {
+        &self.borders
+    }
+
+    /// The value of a set that has just one.
+    pub(super) fn only_member(&self) -> Option<&Value> {
+        let first = &self.borders.first()?.value;
+        (*self == Self::only(first.clone())).then_some(first)
     }
 
     /// The number of borders below a value, given how any other value compares with it.

@@ -101,15 +101,24 @@ impl Origin<'_> {
     /// The leaf that holds a column of a primitive type, and its Arrow field. `path` has the column's
     /// enclosing structs and then the column.
     pub(crate) fn locate<'a>(&self, columns: &'a Fields, path: &[&Field]) -> Option<(usize, &'a ArrowField)> {
+        self.locate_among(columns, path, true)
+    }
+
+    fn locate_among<'a>(
+        &self,
+        columns: &'a Fields,
+        path: &[&Field],
+        top_level: bool,
+    ) -> Option<(usize, &'a ArrowField)> {
         let (field, rest) = path.split_first()?;
-        if self.constant(field, path.len() == 1).is_some() {
+        if self.constant(field, top_level).is_some() {
             return None;
         }
         let place = self.find(columns, field, 0)?;
         let before: usize = columns[..place].iter().map(|column| leaf_count(column.data_type())).sum();
         match (columns[place].data_type(), rest) {
             (DataType::Struct(members), [_, ..]) => {
-                self.locate(members, rest).map(|(leaf, field)| (before + leaf, field))
+                self.locate_among(members, rest, false).map(|(leaf, field)| (before + leaf, field))
             }
             (data_type, []) if !data_type.is_nested() => Some((before, &columns[place])),
             _ => None,

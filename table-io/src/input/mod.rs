@@ -30,9 +30,9 @@ pub fn read_input(paths: &[PathBuf]) -> Result<Box<dyn RecordBatchReader + Send>
 /// The same within the memory limit of these settings, and with their spill folder.
 pub fn read_input_with(paths: &[PathBuf], settings: &Settings) -> Result<Box<dyn RecordBatchReader + Send>> {
     let budget = DecodeBudget {
-        batch_bytes: BATCH_BYTES,
         decoder_bytes: settings.memory_limit as usize / 6,
         spill_dir: settings.spill_dir.clone(),
+        ..DecodeBudget::of_batches(BATCH_BYTES)
     };
     let mut readers = folders::input_files(paths)?.into_iter().map(move |file| file.open(&budget));
     let first = readers.next().ok_or_else(|| Error::invalid(format!("there is nothing to write; {ACCEPTED}")))??;

@@ -1,17 +1,20 @@
-//! Delete files. Every kind of delete becomes the positions of the deleted rows.
+//! Iceberg's delete files: by position, and by the values of key columns.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use arrow::array::{AsArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int64Type;
 use arrow::row::Rows;
+use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
-use skipping_core::backend::{EqualityDelete, EqualityDeletes, EqualitySeries};
+use skipping_core::backend::{EqualityDeletes, EqualitySeries};
 use skipping_core::error::{Error, Result};
 use skipping_core::schema::{Field, Schema, Type};
 
 use super::file::ParquetFile;
+use super::remote::Remote;
 use super::unreadable;
 use crate::convert::Origin;
 use crate::resources::{IoBridge, Sink, lock};
@@ -20,24 +23,30 @@ use crate::storage::Storage;
 
 const BATCH_BYTES: usize = 1 << 20;
 
-fn read_delete_file(
-    storage: &Storage,
-    io: &IoBridge,
-    location: &str,
-    bytes: u64,
-    fields: &[Field],
-    sink: Sink,
-) -> Result<()> {
-    let origin = Origin::Stored { by_id: true, constants: Vec::new(), calendar: Default::default() };
-    let read = ParquetFile::open(storage, io, location, bytes).and_then(|file| {
+/// A delete file up to this size takes one request.
+const TAIL_BYTES: u64 = 128 << 10;
+
+struct DeleteFile {
+    location: String,
+    parquet: ParquetFile,
+}
+
+impl DeleteFile {
+    async fn open(storage: &Storage, io: &IoBridge, location: &str, bytes: u64) -> Result<Self> {
+        let opened = async { ParquetFile::open(Remote::new(storage, io, location, bytes)?, TAIL_BYTES).await }.await;
+        Ok(Self { location: location.to_owned(), parquet: opened.map_err(|error| unreadable(location, error))? })
+    }
+
+    fn read(&self, schema: &Schema, sink: Sink) -> Result<()> {
+        let origin = Origin::Stored { by_id: true, constants: Vec::new(), calendar: Default::default() };
         // Taking an absent key for null would delete the wrong rows.
-        let schema = Schema::new(fields.to_vec());
-        if origin.leaves(file.footer.schema().fields(), fields).len() < schema.leaves().count() {
-            return Err(Error::corrupt("it lacks a column that it deletes by"));
-        }
-        file.read_all(fields, &origin, BATCH_BYTES, sink)
-    });
-    read.map_err(|error| unreadable(location, error))
+        let read = if self.parquet.leaves(schema.fields(), &origin).len() < schema.leaves().count() {
+            Err(Error::corrupt("it lacks a column that it deletes by"))
+        } else {
+            self.parquet.read_all(schema.fields(), &origin, BATCH_BYTES, sink)
+        };
+        read.map_err(|error| unreadable(&self.location, error))
+    }
 }
 
 /// Reads a Parquet file of `file_path` and `pos` columns into the deleted positions of each path.
@@ -46,12 +55,11 @@ pub async fn read_position_deletes(
     location: String,
     bytes: u64,
 ) -> Result<HashMap<String, RoaringTreemap>> {
-    let storage = storage.clone();
-    let io = IoBridge::current();
+    let file = DeleteFile::open(storage, &IoBridge::current(), &location, bytes).await?;
     let read = move || {
-        let fields = [Field::new("file_path", Type::String).required(), Field::new("pos", Type::Long).required()];
+        let fields = vec![Field::new("file_path", Type::String).required(), Field::new("pos", Type::Long).required()];
         let mut deleted: HashMap<String, RoaringTreemap> = HashMap::new();
-        read_delete_file(&storage, &io, &location, bytes, &fields, &mut |batch| {
+        file.read(&Schema::new(fields), &mut |batch| {
             let paths = batch.column(0).as_string::<i32>();
             let positions = batch.column(1).as_primitive::<Int64Type>();
             let rows: Vec<usize> = (0..batch.num_rows()).collect();
@@ -75,68 +83,70 @@ pub(super) struct EqualityIndex(Mutex<HashMap<SeriesAddress, Arc<LoadedSeries>>>
 /// A series is known by where it is in memory. [`LoadedSeries`] keeps it there.
 type SeriesAddress = usize;
 
-/// A series of equality delete files, and the keys read from it so far.
+/// A series of equality delete files, and the keys of the newest of them.
 struct LoadedSeries {
     series: Arc<EqualitySeries>,
-    keys: RwLock<SeriesKeys>,
+    schema: Schema,
+    /// Locked while more are read.
+    files_read: tokio::sync::Mutex<usize>,
+    /// The place in the series of the newest file that deletes each key.
+    newest_delete: RwLock<HashMap<Box<[u8]>, usize>>,
 }
 
-/// The keys of the newest files of a series.
-#[derive(Default)]
-struct SeriesKeys {
-    files_read: usize,
-    /// The place in the series of the newest file that deletes each key.
-    newest_delete: HashMap<Box<[u8]>, usize>,
+/// The keys that the newest files of a series delete.
+pub(super) struct DeletedKeys {
+    loaded: Arc<LoadedSeries>,
+    files: usize,
 }
 
 impl EqualityIndex {
-    /// The rows of a data file that these deletes remove.
-    pub(super) fn deleted_rows(
+    /// Reads those of the files that are not read yet. One that fails halfway is read again, to the same effect.
+    pub(super) async fn load(
         &self,
         storage: &Storage,
         io: &IoBridge,
-        file: &ParquetFile,
-        origin: &Origin,
-        all_deletes: &[EqualityDeletes],
-    ) -> Result<RoaringTreemap> {
-        let mut deleted = RoaringTreemap::new();
-        for deletes in all_deletes {
-            let unread = || Arc::new(LoadedSeries { series: deletes.series.clone(), keys: RwLock::default() });
-            let loaded = lock(&self.0).entry(Arc::as_ptr(&deletes.series).addr()).or_insert_with(unread).clone();
-            let schema = Schema::new(loaded.series.fields.clone());
-            let keys = &loaded.keys;
-            if keys.read().unwrap_or_else(PoisonError::into_inner).files_read < deletes.count {
-                keys.write().unwrap_or_else(PoisonError::into_inner).load(storage, io, deletes.files(), &schema)?;
-            }
-            let keys = keys.read().unwrap_or_else(PoisonError::into_inner);
-            let mut position = 0;
-            file.read_all(schema.fields(), origin, BATCH_BYTES, &mut |batch| {
-                for key in &keys_of(&schema, &batch)? {
-                    if keys.newest_delete.get(key.data()).is_some_and(|&place| place < deletes.count) {
-                        deleted.insert(position);
-                    }
-                    position += 1;
+        deletes: &EqualityDeletes,
+    ) -> Result<DeletedKeys> {
+        let unread = || {
+            Arc::new(LoadedSeries {
+                series: deletes.series.clone(),
+                schema: Schema::new(deletes.series.fields.clone()),
+                files_read: 0.into(),
+                newest_delete: RwLock::default(),
+            })
+        };
+        let loaded = lock(&self.0).entry(Arc::as_ptr(&deletes.series).addr()).or_insert_with(unread).clone();
+        let mut files_read = loaded.files_read.lock().await;
+        let files = &loaded.series.files;
+        let open = |place: usize| DeleteFile::open(storage, io, &files[place].location, files[place].bytes);
+        let mut opened = stream::iter(*files_read..deletes.count).map(open).buffered(io.most_requests());
+        while let Some(file) = opened.try_next().await? {
+            file.read(&loaded.schema, &mut |batch| {
+                let keys = keys_of(&loaded.schema, &batch)?;
+                let mut newest_delete = loaded.newest_delete.write().unwrap_or_else(PoisonError::into_inner);
+                for key in &keys {
+                    newest_delete.entry(key.data().into()).or_insert(*files_read);
                 }
                 Ok(())
             })?;
+            *files_read += 1;
         }
-        Ok(deleted)
+        Ok(DeletedKeys { loaded: loaded.clone(), files: deletes.count })
     }
 }
 
-impl SeriesKeys {
-    /// Reads those of the files that are not read yet. One that fails halfway is read again, to the same effect.
-    fn load(&mut self, storage: &Storage, io: &IoBridge, files: &[EqualityDelete], schema: &Schema) -> Result<()> {
-        while let Some(file) = files.get(self.files_read) {
-            read_delete_file(storage, io, &file.location, file.bytes, schema.fields(), &mut |batch| {
-                for key in &keys_of(schema, &batch)? {
-                    self.newest_delete.entry(key.data().into()).or_insert(self.files_read);
-                }
-                Ok(())
-            })?;
-            self.files_read += 1;
-        }
-        Ok(())
+impl DeletedKeys {
+    /// The key columns.
+    pub(super) fn fields(&self) -> &[Field] {
+        self.loaded.schema.fields()
+    }
+
+    /// Those of the rows `among` that are not deleted.
+    pub(super) fn survivors(&self, batch: &RecordBatch, among: &BooleanBuffer) -> Result<BooleanBuffer> {
+        let keys = keys_of(&self.loaded.schema, batch)?;
+        let newest_delete = self.loaded.newest_delete.read().unwrap_or_else(PoisonError::into_inner);
+        let is_deleted = |row| newest_delete.get(keys.row(row).data()).is_some_and(|&place| place < self.files);
+        Ok(BooleanBuffer::collect_bool(among.len(), |row| among.value(row) && !is_deleted(row)))
     }
 }
 

@@ -1,80 +1,88 @@
-//! One Parquet file: its footer, and chosen rows of its row groups.
+//! One Parquet file: its footer, its page index, and chosen rows of its row groups.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
+};
 use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
 };
 use skipping_core::error::{Error, Result};
 use skipping_core::schema::Field;
 
-use super::fetch::Remote;
+use super::choice::RowChoice;
+use super::chunks::Chunks;
+use super::remote::{Remote, past_the_end};
 use super::wide::decode_in_groups;
 use crate::convert::{Conversion, Origin, reader_metadata};
-use crate::resources::{DecodeBudget, IoBridge, Sink};
-use crate::storage::Storage;
-
-/// Most footers fit in this, and so take one request.
-const FOOTER_GUESS: u64 = 16 << 10;
+use crate::resources::{DecodeBudget, Sink};
+use crate::storage::{HeldBytes, merged};
 
 const MAX_BATCH_ROWS: usize = 32_768;
-
-/// Rows of one row group, by their positions in the file.
-#[derive(Debug, Clone)]
-pub struct RowChoice {
-    pub(crate) group: usize,
-    pub(crate) ranges: Vec<Range<u64>>,
-}
-
-impl RowChoice {
-    /// The number of rows.
-    pub fn count(&self) -> u64 {
-        self.ranges.iter().map(|range| range.end - range.start).sum()
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct ParquetFile {
     pub(super) remote: Remote,
     pub(super) footer: ArrowReaderMetadata,
+    /// What has been fetched of it.
+    pub(super) held: HeldBytes,
     /// The position of each row group's first row, and then the row count.
-    starts: Vec<u64>,
+    starts: Arc<[u64]>,
 }
 
 impl ParquetFile {
-    pub(super) fn open(storage: &Storage, io: &IoBridge, location: &str, size: u64) -> Result<Self> {
-        let declared = Remote::new(storage, io, location, size)?;
-        // Some writers record a wrong size.
-        Self::with_footer(declared.clone()).or_else(|error| match declared.measured()? {
-            measured if measured.size == size => Err(error),
-            measured => Self::with_footer(measured),
-        })
+    /// Fetches the last `tail_bytes`, and then the rest of the footer if it is longer.
+    pub(super) async fn open(declared: Remote, tail_bytes: u64) -> Result<Self> {
+        let with_tail = async |remote: Remote| {
+            let mut held = HeldBytes::default();
+            remote.complete(&mut held, vec![remote.size.saturating_sub(tail_bytes)..remote.size]).await?;
+            Self::with_held(remote, held).await
+        };
+        match with_tail(declared.clone()).await {
+            Ok(file) => Ok(file),
+            // Some writers record a wrong size.
+            Err(error) => match declared.measured().await? {
+                measured if measured.size == declared.size => Err(error),
+                measured => with_tail(measured).await,
+            },
+        }
     }
 
-    fn with_footer(remote: Remote) -> Result<Self> {
-        let tail = remote.size.saturating_sub(FOOTER_GUESS)..remote.size;
-        let metadata = ParquetMetaDataReader::new().parse_and_finish(&remote.plan(vec![tail], u64::MAX)?)?;
+    pub(super) async fn with_held(remote: Remote, mut held: HeldBytes) -> Result<Self> {
+        let decoder = ParquetMetaDataPushDecoder::try_new(remote.size)?.with_page_index_policy(PageIndexPolicy::Skip);
+        let metadata = decode_metadata(decoder, &remote, &mut held).await?;
         let mut starts = vec![0u64];
         for group in metadata.row_groups() {
             let rows = u64::try_from(group.num_rows()).map_err(Error::corrupt)?;
             starts.push(starts[starts.len() - 1].saturating_add(rows));
         }
-        Ok(Self { remote, footer: reader_metadata(metadata, false)?, starts })
+        Ok(Self { remote, footer: reader_metadata(metadata, false)?, held, starts: starts.into() })
     }
 
     /// The same file with its page index, where it has one.
-    pub(super) fn with_page_index(&self) -> Result<Self> {
-        let mut reader = ParquetMetaDataReader::new_with_metadata(self.metadata().clone())
-            .with_page_index_policy(PageIndexPolicy::Optional);
-        reader.read_page_indexes(&self.remote.plan(Vec::new(), 0)?)?;
-        Ok(Self { footer: reader_metadata(reader.finish()?, false)?, ..self.clone() })
+    pub(super) async fn with_page_index(&self) -> Result<Self> {
+        let mut file = self.clone();
+        let decoder = ParquetMetaDataPushDecoder::try_new_with_metadata(self.remote.size, self.metadata().clone())?;
+        let decoder = decoder.with_page_index_policy(PageIndexPolicy::Optional);
+        file.footer = reader_metadata(decode_metadata(decoder, &self.remote, &mut file.held).await?, false)?;
+        Ok(file)
     }
 
     pub(super) fn metadata(&self) -> &ParquetMetaData {
         self.footer.metadata()
+    }
+
+    /// Where the last page of rows ends. Only metadata follows.
+    pub(super) fn data_end(&self) -> u64 {
+        let chunks = self.metadata().row_groups().iter().flat_map(RowGroupMetaData::columns);
+        chunks.filter_map(|chunk| Some(chunk_range(chunk).ok()?.end)).max().unwrap_or(0)
     }
 
     pub(super) fn row_count(&self) -> u64 {
@@ -86,7 +94,12 @@ impl ParquetFile {
     }
 
     pub(super) fn all_rows(&self, group: usize) -> RowChoice {
-        RowChoice { group, ranges: vec![self.positions(group)] }
+        RowChoice::new(group, vec![self.positions(group)])
+    }
+
+    /// The leaves to decode for these fields.
+    pub(super) fn leaves(&self, fields: &[Field], origin: &Origin) -> Vec<usize> {
+        origin.leaves(self.footer.schema().fields(), fields)
     }
 
     pub(super) fn read_all(&self, fields: &[Field], origin: &Origin, batch_bytes: usize, sink: Sink) -> Result<()> {
@@ -104,66 +117,112 @@ impl ParquetFile {
         budget: &DecodeBudget,
         sink: Sink,
     ) -> Result<()> {
-        if rows.count() == 0 {
-            return Ok(());
-        }
-        let group = self.metadata().row_group(rows.group);
-        let whole = self.positions(rows.group);
-        let leaves = origin.leaves(self.footer.schema().fields(), fields);
-        let inside =
-            rows.ranges.iter().map(|range| (range.start - whole.start) as usize..(range.end - whole.start) as usize);
-        let selection = (rows.count() < whole.end - whole.start)
-            .then(|| RowSelection::from_consecutive_ranges(inside, (whole.end - whole.start) as usize));
-
-        let batch_rows = batch_rows(group, leaves.iter().copied(), budget.batch_bytes);
-        let open = |leaves: &[usize]| {
-            let ranges = self.byte_ranges(rows.group, leaves, selection.as_ref())?;
-            let fetched = self.remote.plan(ranges, 4 * budget.batch_bytes as u64)?;
-            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.footer.clone())
-                .with_row_groups(vec![rows.group])
-                .with_batch_size(batch_rows)
-                .with_projection(ProjectionMask::leaves(self.footer.parquet_schema(), leaves.iter().copied()));
-            if let Some(selection) = &selection {
-                builder = builder.with_row_selection(selection.clone());
-            }
-            Ok(builder.build()?)
-        };
-
         let mut conversion = None;
-        let mut rows_read = 0;
-        for batch in decode_in_groups(group, &leaves, budget, open)? {
-            let batch = batch?;
+        let mut rows_decoded = 0;
+        for batch in self.decode(rows, &self.leaves(fields, origin), budget)? {
+            let mut batch = batch?;
+            let first_row = rows_decoded;
+            rows_decoded += batch.num_rows();
+            if rows.mask.is_some() {
+                batch = filter_record_batch(&batch, &BooleanArray::from(rows.mask_of(first_row, batch.num_rows())))?;
+            }
             let conversion = match &mut conversion {
                 Some(conversion) => conversion,
                 none => none.insert(Conversion::new(batch.schema_ref().fields(), fields, origin)?),
             };
-            rows_read += batch.num_rows() as u64;
-            sink(conversion.apply(&batch)?)?;
-        }
-        if rows_read != rows.count() {
-            return Err(Error::corrupt(format!(
-                "a row group gave {rows_read} rows where its footer promised {}",
-                rows.count()
-            )));
+            if batch.num_rows() > 0 {
+                sink(conversion.apply(&batch)?)?;
+            }
         }
         Ok(())
     }
 
-    /// The bytes that hold the selected rows of these leaves: their pages, where the file has an index of them.
-    fn byte_ranges(&self, group: usize, leaves: &[usize], selection: Option<&RowSelection>) -> Result<Vec<Range<u64>>> {
+    /// Every row of the choice's ranges, as the file stores it. Any other number of rows is an error.
+    pub(super) fn decode(
+        &self,
+        rows: &RowChoice,
+        leaves: &[usize],
+        budget: &DecodeBudget,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let group = self.metadata().row_group(rows.group);
+        let batch_rows = batch_rows(group, leaves.iter().copied(), budget.batch_bytes);
+        let open = |leaves: &[usize]| {
+            let chunks = Chunks::new(&self.remote, &self.held, self.byte_ranges(rows, leaves)?, budget.stored_bytes)?;
+            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, self.footer.clone())
+                .with_row_groups(vec![rows.group])
+                .with_batch_size(batch_rows)
+                .with_projection(ProjectionMask::leaves(self.footer.parquet_schema(), leaves.iter().copied()));
+            if let Some(selection) = self.selection(rows) {
+                // The other policy decodes the pages between the chosen ones, which have not been fetched.
+                builder =
+                    builder.with_row_selection(selection).with_row_selection_policy(RowSelectionPolicy::Selectors);
+            }
+            Ok(builder.build()?)
+        };
+        let promised = rows.decoded_count();
+        let mut batches = if promised > 0 { Some(decode_in_groups(group, leaves, budget, open)?) } else { None };
+        let mut given = 0;
+        Ok(std::iter::from_fn(move || {
+            let next = batches.as_mut()?.next();
+            if let Some(Ok(batch)) = &next {
+                given += batch.num_rows() as u64;
+            }
+            if given > promised || (next.is_none() && given < promised) {
+                batches = None;
+                let fault = format!("a row group gave {given} rows where its footer promised {promised}");
+                return Some(Err(Error::corrupt(fault)));
+            }
+            next
+        }))
+    }
+
+    /// `None` for a whole row group.
+    fn selection(&self, rows: &RowChoice) -> Option<RowSelection> {
+        let whole = self.positions(rows.group);
+        let inside = |position: u64| (position - whole.start) as usize;
+        let ranges = rows.ranges.iter().map(|range| inside(range.start)..inside(range.end));
+        let is_whole = rows.decoded_count() == whole.end - whole.start;
+        (!is_whole).then(|| RowSelection::from_consecutive_ranges(ranges, inside(whole.end)))
+    }
+
+    /// The bytes that hold the chosen rows of these leaves: their pages, where the file has an index of them.
+    pub(super) fn byte_ranges(&self, rows: &RowChoice, leaves: &[usize]) -> Result<Vec<Range<u64>>> {
+        let selection = self.selection(rows);
         let mut ranges = Vec::new();
         for &leaf in leaves {
-            let chunk = chunk_range(self.metadata().row_group(group).column(leaf))?;
-            let pages = self.metadata().offset_index().and_then(|index| index.get(group)?.get(leaf));
-            match selection.zip(pages.map(|pages| pages.page_locations()).filter(|pages| !pages.is_empty())) {
+            let chunk = chunk_range(self.metadata().row_group(rows.group).column(leaf))?;
+            let pages = self.metadata().offset_index().and_then(|index| index.get(rows.group)?.get(leaf));
+            match selection.as_ref().zip(pages.map(|pages| pages.page_locations()).filter(|pages| !pages.is_empty())) {
                 None => ranges.push(chunk),
                 Some((selection, pages)) => {
                     let dictionary = chunk.start..pages[0].offset as u64;
-                    ranges.extend(joined([dictionary].into_iter().chain(selection.scan_ranges(pages))));
+                    ranges.extend(merged([dictionary].into_iter().chain(selection.scan_ranges(pages)), 0));
                 }
             }
         }
+        if ranges.iter().any(|range| range.end > self.remote.size) {
+            return Err(past_the_end());
+        }
         Ok(ranges)
+    }
+}
+
+async fn decode_metadata(
+    mut decoder: ParquetMetaDataPushDecoder,
+    remote: &Remote,
+    held: &mut HeldBytes,
+) -> Result<ParquetMetaData> {
+    loop {
+        match decoder.try_decode()? {
+            DecodeResult::Data(metadata) => return Ok(metadata),
+            DecodeResult::Finished => return Err(Error::internal("a footer was decoded twice")),
+            DecodeResult::NeedsData(ranges) => {
+                remote.complete(held, ranges.clone()).await?;
+                for range in ranges {
+                    decoder.push_range(range.clone(), held.get(range).ok_or_else(past_the_end)?)?;
+                }
+            }
+        }
     }
 }
 
@@ -171,18 +230,6 @@ fn chunk_range(chunk: &ColumnChunkMetaData) -> Result<Range<u64>> {
     let start =
         u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).map_err(Error::corrupt)?;
     Ok(start..start + u64::try_from(chunk.compressed_size()).map_err(Error::corrupt)?)
-}
-
-/// Ascending ranges, with those that touch made one.
-pub(super) fn joined(ranges: impl IntoIterator<Item = Range<u64>>) -> Vec<Range<u64>> {
-    let mut joined: Vec<Range<u64>> = Vec::new();
-    for range in ranges.into_iter().filter(|range| !range.is_empty()) {
-        match joined.last_mut() {
-            Some(last) if last.end == range.start => last.end = range.end,
-            _ => joined.push(range),
-        }
-    }
-    joined
 }
 
 /// How many rows of these leaves decode to about `batch_bytes`.

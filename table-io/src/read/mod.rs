@@ -1,21 +1,28 @@
 //! The one Parquet reader: it applies deletes, skips row groups and pages, and gives rows in the table's types.
 
 mod absent;
+mod choice;
+mod chunks;
 mod deletes;
-mod fetch;
 mod file;
+mod open;
+mod part;
 mod prune;
 mod reader;
+mod remote;
+mod sieve;
 mod whole;
 mod wide;
 
 use skipping_core::error::{Error, ErrorKind};
 
 pub use absent::{AbsentByFile, AbsentColumns};
+pub use choice::RowChoice;
 pub use deletes::read_position_deletes;
-pub use file::RowChoice;
 pub(crate) use file::batch_rows;
-pub use reader::{FilePart, KeptRows, ReadRequest, Reader};
+pub use open::KeptRows;
+pub use part::{FilePart, FileSet};
+pub use reader::{PartRead, ReadRequest, Reader};
 pub use whole::read_parquet;
 pub(crate) use wide::decode_in_groups;
 

@@ -1,6 +1,6 @@
 //! Pruning inside a file: row groups by footer statistics and Bloom filters, and pages by the page index.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -15,8 +15,11 @@ use skipping_core::schema::{ColumnId, Field, Schema, Type};
 use skipping_core::stats::ColumnStats;
 use skipping_core::value::{Value, values_of};
 
-use super::file::{ParquetFile, RowChoice, joined};
+use super::choice::RowChoice;
+use super::chunks::Chunks;
+use super::file::ParquetFile;
 use crate::convert::{Origin, WRITER};
+use crate::storage::merged;
 
 /// Earlier times may be stored on another calendar. Two billion seconds before 1970 is in 1906.
 const ANCIENT_NANOS: i128 = -2_000_000_000 * 10i128.pow(9);
@@ -45,9 +48,11 @@ struct PartFacts<'a> {
     pruner: &'a Pruner<'a>,
     ranges: BTreeMap<ColumnId, ValueRange>,
     blooms: Option<BloomFilters>,
+    /// Whether a Bloom filter could have told more.
+    was_asked_for_a_value: Cell<bool>,
 }
 
-/// The Bloom filters of one row group, each fetched when it is first asked for.
+/// The Bloom filters of one row group, each parsed when it is first asked for.
 struct BloomFilters {
     group: usize,
     by_column: BTreeMap<ColumnId, OnceCell<Option<Sbbf>>>,
@@ -77,6 +82,7 @@ impl Facts for PartFacts<'_> {
 impl PartFacts<'_> {
     /// `None` where no Bloom filter can answer.
     fn ask_bloom_filter(&self, column: ColumnId, value: &Value) -> Option<bool> {
+        self.was_asked_for_a_value.set(true);
         let blooms = self.blooms.as_ref()?;
         let cached = blooms.by_column.get(&column)?;
         let bloom = cached.get_or_init(|| self.pruner.bloom(blooms.group, column)).as_ref()?;
@@ -106,18 +112,40 @@ impl<'a> Pruner<'a> {
         Self { file, origin, schema, filter, file_facts, leaves }
     }
 
-    /// Statistics come first, so that a Bloom filter is fetched only where they leave a doubt.
-    pub(super) fn judge_group(&self, group: usize) -> Verdict {
-        let ranges =
-            self.leaves.keys().filter_map(|&column| Some((column, self.group_range(group, column)?))).collect();
-        let facts = PartFacts { pruner: self, ranges, blooms: None };
-        match self.filter.judge(&facts) {
-            Verdict::Some => {
-                let by_column = self.leaves.keys().map(|&column| (column, OnceCell::new())).collect();
-                self.filter.judge(&PartFacts { blooms: Some(BloomFilters { group, by_column }), ..facts })
-            }
-            decided => decided,
+    /// Judges a row group by its statistics. Also gives the bytes of the Bloom filters that could tell more.
+    pub(super) fn judge_group(&self, group: usize) -> (Verdict, Vec<Range<u64>>) {
+        let facts = self.group_facts(group);
+        let verdict = self.filter.judge(&facts);
+        if verdict != Verdict::Some || !facts.was_asked_for_a_value.get() {
+            return (verdict, Vec::new());
         }
+        let bloom_bytes = |leaf: &StoredLeaf| {
+            let chunk = self.file.metadata().row_group(group).column(leaf.index);
+            let start = u64::try_from(chunk.bloom_filter_offset()?).ok()?;
+            Some(start..start + u64::try_from(chunk.bloom_filter_length()?).ok()?)
+        };
+        (verdict, self.leaves.values().filter_map(bloom_bytes).collect())
+    }
+
+    pub(super) fn passes_bloom_filters(&self, group: usize) -> bool {
+        let by_column = self.leaves.keys().map(|&column| (column, OnceCell::new())).collect();
+        let facts = PartFacts { blooms: Some(BloomFilters { group, by_column }), ..self.group_facts(group) };
+        self.filter.judge(&facts) != Verdict::None
+    }
+
+    /// The places among [`Filter::by_columns`] of those that some rows of a row group may fail.
+    pub(super) fn undecided_conditions(&self, group: usize) -> Vec<usize> {
+        let facts = self.group_facts(group);
+        let conditions = self.filter.by_columns();
+        (0..conditions.len()).filter(|&place| conditions[place].judge(&facts) != Verdict::All).collect()
+    }
+
+    fn group_facts(&self, group: usize) -> PartFacts<'_> {
+        self.facts(self.leaves.keys().filter_map(|&column| Some((column, self.group_range(group, column)?))).collect())
+    }
+
+    fn facts(&self, ranges: BTreeMap<ColumnId, ValueRange>) -> PartFacts<'_> {
+        PartFacts { pruner: self, ranges, blooms: None, was_asked_for_a_value: Cell::new(false) }
     }
 
     /// Pages of different columns end at different rows, so each stretch between two ends is judged. Of 200 rows,
@@ -138,10 +166,10 @@ impl<'a> Pruner<'a> {
                 pages[pages_started - 1].range.clone()
             };
             let ranges = pages_by_column.iter().map(|(column, pages)| (*column, range_in_stretch(pages))).collect();
-            self.filter.judge(&PartFacts { pruner: self, ranges, blooms: None }) != Verdict::None
+            self.filter.judge(&self.facts(ranges)) != Verdict::None
         };
         let stretches = borders.windows(2).map(|pair| pair[0]..pair[1]);
-        RowChoice { group, ranges: joined(stretches.filter(may_match)) }
+        RowChoice::new(group, merged(stretches.filter(may_match), 0))
     }
 
     fn converter(&self, column: ColumnId) -> Option<StatisticsConverter<'_>> {
@@ -243,7 +271,7 @@ impl<'a> Pruner<'a> {
 
     fn bloom(&self, group: usize, column: ColumnId) -> Option<Sbbf> {
         let chunk = self.file.metadata().row_group(group).column(self.leaves.get(&column)?.index);
-        let source = self.file.remote.plan(Vec::new(), 0).ok()?;
+        let source = Chunks::new(&self.file.remote, &self.file.held, Vec::new(), 0).ok()?;
         Sbbf::read_from_column_chunk(chunk, &source).ok()?
     }
 

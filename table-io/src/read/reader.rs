@@ -1,98 +1,66 @@
-//! A table's rows from its data files: deletes applied, old schemas converted, partition values filled in.
+//! Reading the data files of a table, many at a time.
+//!
+//! Each part is first *loaded* by a job that [reads ahead](crate::resources::read_ahead): opened, pruned, sieved, and
+//! its bytes fetched. The thread that then asks for its rows only decodes them.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
-use roaring::RoaringTreemap;
-use skipping_core::backend::{DataFile, FileFacts, Lineage};
-use skipping_core::error::{Error, Result};
-use skipping_core::predicate::{Filter, Verdict};
+use futures::FutureExt;
+use futures::future::{join, join_all, try_join_all, try_join3};
+use skipping_core::backend::{DataFile, Lineage};
+use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::predicate::Filter;
 use skipping_core::schema::Field;
 
 use super::absent::AbsentColumns;
 use super::deletes::EqualityIndex;
-use super::file::{ParquetFile, RowChoice, joined};
-use super::prune::Pruner;
+use super::open::{KeptRows, Opener};
+use super::part::{FilePart, FileSet, SharedFile};
+use super::sieve::{Sieve, Test};
 use super::unreadable;
-use crate::convert::{Calendar, Origin, field_id};
-use crate::resources::{Resources, Sink};
+use crate::resources::{Reach, Resources, Sink, StopSignal, Ticket, Turn, read_ahead};
 use crate::source::DynBackend;
 
-/// A file is read in parts of about this size, so that one large file still uses every thread.
-const PART_BYTES: u64 = 16 << 20;
+/// What is read ahead for each thread of a read that may stop early.
+const CAUTIOUS_BYTES: u64 = 8 << 20;
 
 /// What to read.
 #[derive(Clone, Copy, Default)]
 pub struct ReadRequest<'a> {
-    /// The fields of the batches. They cover the filter's columns.
+    /// The fields of the batches.
     pub fields: &'a [Field],
     /// Keeps only the rows that match, and skips the row groups and pages that have none.
     pub filter: Option<&'a Filter>,
+    /// No more than the first so many rows are needed, of this part and the ones after it. More may be given.
+    pub limit: Option<u64>,
     /// Whether deleted rows are read too.
     pub with_deleted: bool,
     /// Whether the last two fields are the table's lineage fields, to be filled in for every row.
     pub with_lineage: bool,
 }
 
-/// Some row groups of a file. The parts of one file share its footer and deletes, and so one request.
-pub struct FilePart<'a> {
-    /// The file.
-    pub file: &'a DataFile,
-    shared: Arc<SharedFile>,
-    index: usize,
-    count: usize,
-}
-
-/// What the parts of one file share. The first part that needs a field loads it.
-#[derive(Default)]
-struct SharedFile {
-    plain: OnceLock<Result<ParquetFile>>,
-    /// The same file with its page index.
-    indexed: OnceLock<ParquetFile>,
-    deleted: OnceLock<Result<RoaringTreemap>>,
-}
-
-impl<'a> FilePart<'a> {
-    /// The parts of these files, in the order of their rows.
-    pub fn of(files: impl IntoIterator<Item = &'a DataFile>) -> impl Iterator<Item = Self> {
-        files.into_iter().flat_map(|file| {
-            let shared = Arc::<SharedFile>::default();
-            let count = file.bytes.div_ceil(PART_BYTES).clamp(1, 4096) as usize;
-            (0..count).map(move |index| Self { file, shared: shared.clone(), index, count })
-        })
-    }
-
-    /// About how much of its file it covers. Never 0.
-    pub fn bytes(&self) -> u64 {
-        (self.file.bytes / self.count as u64).max(1)
-    }
-}
-
-/// What pruning inside a part leaves of one row group.
-pub struct KeptRows {
-    /// The rows that may match.
-    pub rows: RowChoice,
-    /// All rows of the row group.
-    pub group_rows: u64,
-    /// Its stored size.
-    pub group_bytes: u64,
-    verdict: Verdict,
-}
-
 /// Reads the data files of one version of a table. It keeps the equality deletes that it has met.
 pub struct Reader<'a> {
-    backend: &'a DynBackend,
-    resources: &'a Resources,
+    opener: Opener<'a>,
     equality: EqualityIndex,
     absent: Option<&'a AbsentColumns>,
+    stop: StopSignal,
 }
 
 impl<'a> Reader<'a> {
     /// A reader that has read nothing yet.
     pub fn new(backend: &'a DynBackend, resources: &'a Resources) -> Self {
-        Self { backend, resources, equality: EqualityIndex::default(), absent: None }
+        let stop = resources.stop.for_a_part();
+        Self { opener: Opener { backend, resources }, equality: EqualityIndex::default(), absent: None, stop }
+    }
+
+    /// Makes the threads that wait for parts fail, once no more rows are needed.
+    pub fn abandon(&self) {
+        self.stop.abandon();
     }
 
     /// A reader whose rows will be committed. It refuses a file that is not the table's, and notes what others lack.
@@ -100,144 +68,193 @@ impl<'a> Reader<'a> {
         Self { absent: Some(absent), ..self }
     }
 
-    /// Gives the matching rows of a part to `sink`. Returns how many rows were chosen before
-    /// filtering, going by the footer and the deletes rather than by what was decoded.
-    pub fn read(&self, part: &FilePart, request: ReadRequest, sink: Sink) -> Result<u64> {
-        // A failure of the sink is not this file's fault.
-        let mut sink_failed = false;
-        let result = self.read_rows(part, request, &mut |batch| {
-            self.resources.stop.check().and_then(|()| sink(batch)).inspect_err(|_| sink_failed = true)
-        });
-        result.map_err(|error| if sink_failed { error } else { unreadable(&part.file.location, error) })
+    /// Loads parts ahead of the `lanes` threads that will read them, in this order.
+    pub fn load<'r>(
+        &'r self,
+        lanes: usize,
+        parts: impl Iterator<Item = (FilePart<'r>, ReadRequest<'r>)> + Send,
+    ) -> impl Iterator<Item = PartRead<'r>> + Send {
+        let mut parts = parts.peekable();
+        let mut reach = self.reach(lanes);
+        if parts.peek().is_some_and(|(_, request)| request.limit.is_some()) {
+            reach.first_jobs = reach.first_jobs.div_ceil(2);
+            reach.bytes = reach.bytes.min(lanes as u64 * CAUTIOUS_BYTES);
+        }
+        let job =
+            |(part, request): (FilePart<'r>, _), turn| named(part.file, self.load_part(part, request, turn)).boxed();
+        read_ahead(reach, &self.stop, parts, job).map(PartRead)
     }
 
-    /// The row groups and pages of a part that may hold a match.
-    pub fn prune(&self, part: &FilePart, filter: &Filter) -> Result<Vec<KeptRows>> {
-        let (file, origin) = self.open(part).map_err(|error| unreadable(&part.file.location, error))?;
-        Ok(self.kept_rows(part, file, &origin, Some(filter)))
+    /// The row groups and pages of each part that may hold a match.
+    pub fn prune<'r>(
+        &'r self,
+        parts: impl Iterator<Item = FilePart<'r>>,
+        filter: &'r Filter,
+    ) -> impl Iterator<Item = Result<Vec<KeptRows>>> {
+        let opener = self.opener;
+        let prune = move |part: FilePart<'r>, turn: Turn| async move {
+            let tail_bytes = opener.tail_bytes(part.file);
+            turn.reserve(tail_bytes + opener.memory_when_open(part.file)).await;
+            let plain = opener.footer(part.file, &part.shared, tail_bytes).await?;
+            let origin = opener.origin(part.file, plain)?;
+            Ok(opener.kept_rows(&part, plain, &origin, Some(filter), &turn).await.1)
+        };
+        let job = move |part: FilePart<'r>, turn| named(part.file, prune(part, turn)).boxed();
+        read_ahead(self.reach(opener.resources.pool.threads()), &self.stop, parts, job).map(Ticket::wait)
     }
 
-    fn read_rows(&self, part: &FilePart, request: ReadRequest, sink: Sink) -> Result<u64> {
-        let (plain, origin) = self.open(part)?;
+    /// Fetches whole sets of files ahead of the threads that will each read one. A large set is left to be read later.
+    pub fn fetch_sets<'r>(
+        &'r self,
+        sets: impl Iterator<Item = &'r [DataFile]> + Send,
+    ) -> impl Iterator<Item = impl FnOnce() -> Result<FileSet<'r>> + Send> + Send {
+        let opener = self.opener;
+        let reach = self.reach(opener.resources.pool.threads());
+        let job = move |files, turn| self.fetch_set(files, turn, reach.bytes / 8).map(Ok).boxed();
+        read_ahead(reach, &self.stop, sets, job).map(|ticket| move || ticket.wait())
+    }
+
+    async fn fetch_set<'r>(&self, files: &'r [DataFile], turn: Turn, most_bytes: u64) -> FileSet<'r> {
+        let opener = self.opener;
+        let bytes = files.iter().map(|file| file.bytes + opener.memory_when_open(file)).sum();
+        if bytes > most_bytes {
+            return FileSet::new(files);
+        }
+        turn.reserve(bytes).await;
+        let fetched: Vec<Arc<SharedFile>> = files.iter().map(|_| Arc::default()).collect();
+        let fetch = |place: usize| {
+            let (file, shared) = (&files[place], &fetched[place]);
+            join(opener.footer(file, shared, file.bytes), opener.deleted_rows(file, shared))
+        };
+        // A failure is kept, and is reported when the file is read.
+        join_all((0..files.len()).map(fetch)).await;
+        FileSet { files, fetched, _memory: Some(turn) }
+    }
+
+    /// On local disk, bytes that are read long before their use have left the processor's cache by then.
+    fn reach(&self, lanes: usize) -> Reach {
+        let Opener { backend, resources } = self.opener;
+        let most_jobs = resources.io.most_requests().max(lanes);
+        let first_jobs = if backend.storage().is_local() { lanes } else { most_jobs };
+        Reach { first_jobs, most_jobs, bytes: resources.memory.read_ahead_per_thread() * lanes as u64 }
+    }
+
+    async fn load_part<'r>(
+        &'r self,
+        part: FilePart<'r>,
+        request: ReadRequest<'r>,
+        turn: Turn,
+    ) -> Result<LoadedPart<'r>> {
+        let opener = self.opener;
+        let Opener { backend, resources } = opener;
+        let file = part.file;
+        let schema = &opener.table().schema;
+        let budget = resources.memory.decode_budget();
+
+        let reads_it_all =
+            request.filter.is_none() && request.limit.is_none() && request.fields.starts_with(schema.fields());
+        let comes_whole = reads_it_all && part.count == 1 && file.bytes <= budget.stored_bytes;
+        let tail_bytes = if comes_whole { file.bytes } else { opener.tail_bytes(file) };
+        let opens_it = part.index == 0 && !part.shared.plain.initialized();
+        turn.reserve(if opens_it { tail_bytes + opener.memory_when_open(file) } else { 0 }).await;
+
+        let applies_deletes = file.has_deletes() && !request.with_deleted;
+        let by_position =
+            async { if applies_deletes { opener.deleted_rows(file, &part.shared).await.map(Some) } else { Ok(None) } };
+        let series = if applies_deletes { &file.deletes.equality[..] } else { &[] };
+        let by_key = series.iter().map(|deletes| self.equality.load(backend.storage(), &resources.io, deletes));
+        let (plain, deleted_rows, deleted_keys) =
+            try_join3(opener.footer(file, &part.shared, tail_bytes), by_position, try_join_all(by_key)).await?;
+
+        let origin = opener.origin(file, plain)?;
         if let Some(absent) = self.absent
             && part.index == 0
             && plain.row_count() > 0
         {
-            absent.note(self.backend, part.file, plain.footer.schema().fields(), &origin)?;
+            absent.note(backend, file, plain.footer.schema().fields(), &origin)?;
         }
-        let budget = self.resources.memory.decode_budget();
-        let mut chosen = 0;
-        for KeptRows { mut rows, verdict, .. } in self.kept_rows(part, plain, &origin, request.filter) {
-            if part.file.has_deletes() && !request.with_deleted {
-                let deleted = part.shared.deleted.get_or_init(|| self.deleted_rows(part.file, plain, &origin));
-                rows.ranges = without_deleted(&rows, deleted.as_ref().map_err(Error::clone)?);
+        let (parquet, groups) = opener.kept_rows(&part, plain, &origin, request.filter, &turn).await;
+        let mut sieve = Sieve { file: parquet, origin, groups, budget, turn };
+        sieve.groups.retain(|group| group.rows.count() > 0);
+        if let Some(deleted) = deleted_rows.filter(|deleted| !deleted.is_empty()) {
+            if file.deletes.position_count.is_some() && deleted.max().is_some_and(|last| last >= plain.row_count()) {
+                return Err(Error::corrupt("its deletion vector names rows past its end"));
             }
-            chosen += rows.count();
-            let mut positions = rows.ranges.iter().cloned().flatten();
-            let file = part.shared.indexed.get().unwrap_or(plain);
-            file.read(&rows, request.fields, &origin, &budget, &mut |batch| {
-                let batch =
-                    if request.with_lineage { with_lineage(batch, part.file.lineage, &mut positions)? } else { batch };
-                match request.filter {
-                    Some(filter) if verdict == Verdict::Some => {
-                        sink(filter_record_batch(&batch, &filter.matches(&batch)?)?)
-                    }
-                    _ => sink(batch),
-                }
-            })?;
+            sieve.narrow(|rows| rows.without(deleted));
         }
-        Ok(chosen)
-    }
 
-    fn open<'p>(&'p self, part: &'p FilePart) -> Result<(&'p ParquetFile, Origin<'p>)> {
-        let table = self.backend.info();
-        let file = part.file;
-        if let Some(format) = &file.foreign_format {
-            return Err(Error::unsupported(format!(
-                "it is an {format} file, and only Parquet can be read; rewrite it as Parquet with another engine"
-            )));
-        }
-        let open = || ParquetFile::open(self.backend.storage(), &self.resources.io, &file.location, file.bytes);
-        let parquet = part.shared.plain.get_or_init(open).as_ref().map_err(Error::clone)?;
-        let by_id = table.schema.matches_by_id();
-        let has_ids = parquet.footer.schema().fields().iter().any(|column| field_id(column).is_some());
-        if by_id && !has_ids && table.schema.fields().iter().all(|field| field.aliases.is_empty()) {
-            return Err(Error::unsupported(
-                "it has no field ids, and the table has no name mapping to find its columns by",
-            ));
-        }
-        let partition = table.partition_fields(file.partition.spec).iter().zip(&file.partition.values);
-        let constants =
-            partition.filter_map(|(field, value)| Some((&table.schema[field.identity_source()?], value))).collect();
-        let calendar = if table.format.rebases_legacy_calendar {
-            Calendar::of(parquet.metadata().file_metadata())
-        } else {
-            Calendar::default()
-        };
-        Ok((parquet, Origin::Stored { by_id, constants, calendar }))
-    }
+        let conditions = request.filter.map(|filter| sieve.conditions(filter, schema, request.fields));
+        let [mut first_tests, last_tests] = conditions.unwrap_or_default();
+        first_tests.extend(deleted_keys.into_iter().map(|keys| sieve.not_deleted(keys)));
+        sieve.apply(&first_tests, request.fields).await?;
 
-    fn kept_rows(
-        &self,
-        part: &FilePart,
-        file: &ParquetFile,
-        origin: &Origin,
-        filter: Option<&Filter>,
-    ) -> Vec<KeptRows> {
-        let table = self.backend.info();
-        let groups = file.metadata().num_row_groups();
-        let facts = FileFacts::of_file(table, part.file);
-        let filter = filter.filter(|filter| filter.judge(&facts) != Verdict::All);
-        let pruner = filter.map(|filter| Pruner::new(file, origin, &table.schema, filter, &facts));
-        let kept_in_group = |group: usize| {
-            let verdict = pruner.as_ref().map_or(Verdict::All, |pruner| pruner.judge_group(group));
-            if verdict == Verdict::None {
-                return None;
-            }
-            let rows = match filter {
-                Some(filter) if verdict == Verdict::Some => {
-                    let indexed =
-                        part.shared.indexed.get_or_init(|| file.with_page_index().unwrap_or_else(|_| file.clone()));
-                    Pruner::new(indexed, origin, &table.schema, filter, &facts).matching_pages(group)
-                }
-                _ => file.all_rows(group),
-            };
-            let group_bytes = file.metadata().row_group(group).compressed_size() as u64;
-            Some(KeptRows { rows, group_rows: file.all_rows(group).count(), group_bytes, verdict })
-        };
-        // Ten row groups in three parts are 0..3, 3..6 and 6..10.
-        let first_group = groups * part.index / part.count;
-        let end_group = groups * (part.index + 1) / part.count;
-        (first_group..end_group).filter_map(kept_in_group).collect()
-    }
-
-    fn deleted_rows(&self, file: &DataFile, parquet: &ParquetFile, origin: &Origin) -> Result<RoaringTreemap> {
-        let storage = self.backend.storage();
-        let by_position = self.resources.io.wait(self.backend.deleted_rows(file))?;
-        let by_value =
-            self.equality.deleted_rows(storage, &self.resources.io, parquet, origin, &file.deletes.equality)?;
-        if file.deletes.position_count.is_some() && by_position.max().is_some_and(|last| last >= parquet.row_count()) {
-            return Err(Error::corrupt("its deletion vector names rows past its end"));
+        let rows_left: u64 = sieve.groups.iter().map(|group| group.rows.count()).sum();
+        if let Some(mut wanted) = request.limit.filter(|&limit| limit < rows_left && last_tests.is_empty()) {
+            sieve.file.footer = opener.indexed(&part, plain).await.footer.clone();
+            sieve.narrow(|rows| {
+                let first = rows.first(wanted);
+                wanted -= first.count();
+                first
+            });
         }
-        Ok(by_value | by_position)
+        sieve.fetch(sieve.bytes_to_read(request.fields)?).await?;
+        let sieve = if sieve.groups.is_empty() { None } else { Some(sieve) };
+        Ok(LoadedPart { file, request, sieve, last_tests, resources })
     }
 }
 
-/// The ranges that the deletes leave: 0..10 less the rows 3 and 4 is 0..3 and 5..10.
-fn without_deleted(rows: &RowChoice, deleted: &RoaringTreemap) -> Vec<std::ops::Range<u64>> {
-    let mut live = Vec::new();
-    for range in &rows.ranges {
-        let mut start = range.start;
-        let mut positions = deleted.iter();
-        positions.advance_to(start);
-        let from_start = positions.skip_while(|&position| position < range.start);
-        for position in from_start.take_while(|&position| position < range.end) {
-            live.push(start..position);
-            start = position + 1;
-        }
-        live.push(start..range.end);
+/// Names the file in an error.
+async fn named<T>(file: &DataFile, work: impl Future<Output = Result<T>>) -> Result<T> {
+    work.await
+        .map_err(|error| if error.kind() == ErrorKind::Cancelled { error } else { unreadable(&file.location, error) })
+}
+
+/// A part whose rows are chosen and whose bytes are at hand.
+struct LoadedPart<'a> {
+    file: &'a DataFile,
+    request: ReadRequest<'a>,
+    /// `None` without rows.
+    sieve: Option<Sieve<'a>>,
+    /// The tests that are left for the decoded rows.
+    last_tests: Vec<Test<'a>>,
+    resources: &'a Resources,
+}
+
+/// A part that is being loaded.
+pub struct PartRead<'a>(Ticket<'a, LoadedPart<'a>>);
+
+impl PartRead<'_> {
+    /// Gives the part's matching rows to `sink`. Returns how many rows were chosen. Without a filter, that goes by the
+    /// footer and the deletes rather than by what was decoded.
+    pub fn read(self, sink: Sink) -> Result<u64> {
+        let part = self.0.wait()?;
+        // A failure of the sink is not this file's fault.
+        let mut sink_failed = false;
+        let result = part.decode(&mut |batch| {
+            part.resources.stop.check().and_then(|()| sink(batch)).inspect_err(|_| sink_failed = true)
+        });
+        result.map_err(|error| if sink_failed { error } else { unreadable(&part.file.location, error) })
     }
-    joined(live)
+}
+
+impl LoadedPart<'_> {
+    fn decode(&self, sink: Sink) -> Result<u64> {
+        let Some(Sieve { file, origin, groups, budget, .. }) = &self.sieve else { return Ok(0) };
+        for group in groups {
+            let mut positions = group.rows.positions();
+            file.read(&group.rows, self.request.fields, origin, budget, &mut |mut batch| {
+                if self.request.with_lineage {
+                    batch = with_lineage(batch, self.file.lineage, &mut positions)?;
+                }
+                for test in self.last_tests.iter().filter(|test| test.applies_to(group)) {
+                    let passed = test.passed(&batch, &BooleanBuffer::new_set(batch.num_rows()))?;
+                    batch = filter_record_batch(&batch, &passed.into())?;
+                }
+                sink(batch)
+            })?;
+        }
+        Ok(groups.iter().map(|group| group.rows.count()).sum())
+    }
 }
 
 /// Gives every row its id and version: those that the file stores, or else those that it inherits.

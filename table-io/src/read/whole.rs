@@ -7,12 +7,16 @@ use skipping_core::error::{Error, ErrorKind, Result};
 use skipping_core::schema::Field;
 
 use super::file::ParquetFile;
+use super::remote::Remote;
 use super::unreadable;
 use crate::convert::{Calendar, Origin};
 use crate::resources::IoBridge;
 use crate::storage::Storage;
 
 const BATCH_BYTES: usize = 4 << 20;
+
+/// A file up to this size takes one request.
+const TAIL_BYTES: u64 = 1 << 20;
 
 /// Reads files, each a location and a size, as `fields`. A field that a file lacks is null.
 ///
@@ -27,7 +31,7 @@ pub fn read_parquet(
     let io = io.clone();
     let (send, receive) = sync_channel(2);
     let read = move |location: &str, bytes: u64| {
-        let file = ParquetFile::open(&storage, &io, location, bytes)?;
+        let file = io.wait(ParquetFile::open(Remote::new(&storage, &io, location, bytes)?, TAIL_BYTES))?;
         let origin = Origin::Stored {
             by_id: false,
             constants: Vec::new(),

@@ -1,8 +1,9 @@
 //! How the memory limit is divided.
 //!
 //! Take a limit of 2,048 MiB, 2 threads and 16 columns. Each thread's decoders take 16 × 128 KiB = 2 MiB, which leaves
-//! 2,044 MiB. Rows that wait in cells get 30% of that, 613 MiB, and the two threads share 40%, 409 MiB each. The last
-//! 30% is for metadata, the allocator and the program itself.
+//! 2,044 MiB. Rows that wait in cells get 30% of that, 613 MiB, and the two threads share 40%, 409 MiB each. Bytes
+//! that are read ahead get 8%, 164 MiB, and those that wait to be uploaded 4%. The last 18% is for metadata, the
+//! allocator and the program itself.
 
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,8 @@ pub(crate) const COLUMN_MEMORY: usize = 128 << 10;
 
 const CELLS_FRACTION: f64 = 0.3;
 const THREADS_FRACTION: f64 = 0.4;
+const READ_AHEAD_FRACTION: f64 = 0.08;
+const UPLOADS_FRACTION: f64 = 0.04;
 
 /// The memory of one operation, and where rows go that do not fit it.
 pub struct MemoryBudget {
@@ -67,6 +70,21 @@ impl MemoryBudget {
         (self.for_rows as f64 * THREADS_FRACTION) as usize / self.threads
     }
 
+    /// The bytes that may be fetched ahead for one thread.
+    pub(crate) fn read_ahead_per_thread(&self) -> u64 {
+        (self.for_rows as f64 * READ_AHEAD_FRACTION) as u64 / self.threads as u64
+    }
+
+    /// The bytes that may be on their way to the store.
+    pub(crate) fn for_uploads(&self) -> usize {
+        (self.for_rows as f64 * UPLOADS_FRACTION) as usize
+    }
+
+    /// The most that an open table keeps of its files' footers.
+    pub(crate) fn for_footers(&self) -> u64 {
+        (self.limit / 64).min(64 << 20)
+    }
+
     /// About how large a batch of rows should be.
     pub fn batch_bytes(&self) -> usize {
         (self.per_thread() / 16).min(4 << 20)
@@ -75,6 +93,7 @@ impl MemoryBudget {
     pub(crate) fn decode_budget(&self) -> DecodeBudget {
         DecodeBudget {
             batch_bytes: self.batch_bytes(),
+            stored_bytes: (self.per_thread() as u64 / 4).min(32 << 20),
             decoder_bytes: self.limit as usize / 6 / self.threads,
             spill_dir: self.spill_dir.clone(),
         }
@@ -92,6 +111,8 @@ impl MemoryBudget {
 pub(crate) struct DecodeBudget {
     /// About how large a batch is.
     pub(crate) batch_bytes: usize,
+    /// The most that is held of the file itself.
+    pub(crate) stored_bytes: u64,
     /// What the decoders may take. Half as much again is for columns that are set aside, and the rest is spilled.
     pub(crate) decoder_bytes: usize,
     pub(crate) spill_dir: PathBuf,
@@ -100,6 +121,6 @@ pub(crate) struct DecodeBudget {
 impl DecodeBudget {
     /// For the files of a format's own, whose columns are few.
     pub(crate) fn of_batches(batch_bytes: usize) -> Self {
-        Self { batch_bytes, decoder_bytes: usize::MAX, spill_dir: PathBuf::new() }
+        Self { batch_bytes, stored_bytes: 4 * batch_bytes as u64, decoder_bytes: usize::MAX, spill_dir: PathBuf::new() }
     }
 }

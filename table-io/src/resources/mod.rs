@@ -1,7 +1,9 @@
 //! What one operation may use: threads, memory, the way to the store, and feedback to its caller.
 
+mod ahead;
 mod bridge;
 mod memory;
+mod ordered;
 mod pool;
 mod progress;
 mod settings;
@@ -14,7 +16,8 @@ use skipping_core::backend::TableInfo;
 use skipping_core::error::Result;
 use tracing::Span;
 
-pub use bridge::IoBridge;
+pub(crate) use ahead::{Reach, Ticket, Turn, read_ahead};
+pub use bridge::{IoBridge, Request};
 use memory::MemoryBudget;
 pub(crate) use memory::{COLUMN_MEMORY, DecodeBudget};
 use pool::CpuPool;
@@ -22,7 +25,7 @@ pub use progress::Progress;
 use progress::ProgressMeter;
 pub use settings::{Executor, Settings};
 pub use stop::Cancellation;
-use stop::StopSignal;
+pub(crate) use stop::StopSignal;
 
 /// Takes the batches that a step produces.
 pub type Sink<'a, T = RecordBatch> = &'a mut dyn FnMut(T) -> Result<()>;
@@ -58,7 +61,7 @@ impl Resources {
         let _stop_when_dropped = stop.guard();
         let resources = Self {
             pool: CpuPool::new(&memory, stop.clone())?,
-            io: IoBridge::current(),
+            io: IoBridge::with_most_requests(tokio::runtime::Handle::current(), settings.max_requests),
             memory,
             progress: ProgressMeter::new(settings.progress.clone()),
             stop,

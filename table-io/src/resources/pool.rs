@@ -1,13 +1,14 @@
 //! The threads that decode, route and encode rows.
 
-use std::sync::mpsc::sync_channel;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
-use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::error::{Error, Result};
 use tracing::Span;
 
 use super::memory::MemoryBudget;
+use super::ordered::OrderedBatches;
 use super::stop::StopSignal;
 use super::{Sink, lock};
 
@@ -25,7 +26,7 @@ impl CpuPool {
         Ok(Self {
             threads: builder.build().map_err(Error::internal)?,
             stop,
-            batches_ahead: (memory.per_thread() / 4 / memory.batch_bytes()).clamp(1, 16),
+            batches_ahead: (memory.per_thread() / 4 / memory.batch_bytes()).clamp(1, 32),
         })
     }
 
@@ -72,8 +73,6 @@ impl CpuPool {
 
     /// Produces the batches of `lanes` items at a time, a bounded way ahead of `consume`, which sees
     /// them in order and may stop early.
-    ///
-    /// Each item gets a channel for its batches. The consumer is sent those channels, and drains them one by one.
     pub fn in_order<T, B: Send, U>(
         &self,
         lanes: usize,
@@ -81,33 +80,39 @@ impl CpuPool {
         produce: impl Fn(T, Sink<B>) -> Result<()> + Sync,
         consume: impl FnOnce(&mut dyn Iterator<Item = Result<B>>) -> Result<U>,
     ) -> Result<U> {
-        let (announce, announced) = sync_channel(lanes - 1);
-        let items = &Mutex::new(items);
-        let produce = &produce;
-        let span = &Span::current();
+        let batches = OrderedBatches::new(lanes, lanes * self.batches_ahead);
+        let items = Mutex::new(Some(items));
+        let span = Span::current();
+        let next_item = || {
+            // Numbering under the lock keeps the numbers in the items' order.
+            let mut items = lock(&items);
+            let item = items.as_mut()?.next()?;
+            Some((batches.begin()?, item))
+        };
+        let run_lane = || {
+            let _entered = span.enter();
+            while let Some((number, item)) = next_item() {
+                if let Err(error) = produce(item, &mut |batch| batches.put(number, Ok(batch))) {
+                    *lock(&items) = None;
+                    drop(batches.put(number, Err(error)));
+                }
+                batches.complete(number);
+            }
+        };
         std::thread::scope(|scope| {
-            for announce in vec![announce; lanes] {
-                let next_item = move || {
-                    // Announcing under the lock keeps the channels in the items' order.
-                    let mut items = lock(items);
-                    let item = items.next()?;
-                    let (send, receive) = sync_channel(self.batches_ahead);
-                    announce.send(receive).ok()?;
-                    Some((item, send))
-                };
-                scope.spawn(move || {
-                    let _entered = span.enter();
-                    while let Some((item, send)) = next_item() {
-                        let unwanted = |_| Error::new(ErrorKind::Cancelled, "the reader has stopped");
-                        if let Err(error) = produce(item, &mut |batch| send.send(Ok(batch)).map_err(unwanted)) {
-                            drop(send.send(Err(error)));
-                            return;
-                        }
+            for _ in 0..lanes {
+                scope.spawn(|| {
+                    if let Err(panic) = catch_unwind(AssertUnwindSafe(run_lane)) {
+                        batches.close();
+                        resume_unwind(panic);
                     }
+                    batches.end_producer();
                 });
             }
-            // A producer that panics ends its items early, but the scope then panics too.
-            consume(&mut announced.into_iter().flatten().map(|batch| self.stop.check().and(batch)))
+            let mut in_order = std::iter::from_fn(|| batches.take()).map(|batch| self.stop.check().and(batch));
+            let consumed = catch_unwind(AssertUnwindSafe(|| consume(&mut in_order)));
+            batches.close();
+            consumed.unwrap_or_else(|panic| resume_unwind(panic))
         })
     }
 }

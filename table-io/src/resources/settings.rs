@@ -10,6 +10,8 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use super::progress::Progress;
 use super::stop::Cancellation;
 
+pub(super) const DEFAULT_MAX_REQUESTS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
 /// Threads, memory and feedback for the operations of a table.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -19,6 +21,8 @@ pub struct Settings {
     /// The bytes that an operation's rows may take; the rest is spilled. By default 512 MiB for
     /// each thread and at least 2 GiB, but at most half of the machine's or container's memory.
     pub memory_limit: u64,
+    /// How many requests for data an operation may have in flight, whatever its threads. By default 64.
+    pub max_requests: NonZeroUsize,
     /// Where rows are spilled. By default, the system's temporary folder.
     pub spill_dir: PathBuf,
     /// Told how far an operation has come.
@@ -38,6 +42,7 @@ impl Settings {
     skipping_core::setters! {
         with_threads => threads: NonZeroUsize;
         with_memory_limit => memory_limit: u64;
+        with_max_requests => max_requests: NonZeroUsize;
         with_spill_dir => spill_dir: PathBuf;
         with_progress => progress: Option<Arc<dyn Progress>>;
         with_cancellation => cancellation: Cancellation;
@@ -55,6 +60,7 @@ impl Default for Settings {
         Self {
             threads,
             memory_limit: ((threads.get().max(4) as u64) << 29).min(installed / 2).max(Self::MIN_MEMORY),
+            max_requests: DEFAULT_MAX_REQUESTS,
             spill_dir: std::env::temp_dir(),
             progress: None,
             cancellation: Cancellation::default(),

@@ -23,9 +23,9 @@ impl Cancellation {
 /// Says whether one operation is to stop.
 #[derive(Clone)]
 pub struct StopSignal {
-    /// The caller's switch, which other operations may share.
-    cancellation: Cancellation,
-    /// Set when the future that awaits this operation is dropped.
+    /// The caller's switch, which other operations may share, and those of the work that this is a part of.
+    outer: Arc<[Cancellation]>,
+    /// Set when nobody awaits this work any more.
     abandoned: Cancellation,
 }
 
@@ -34,7 +34,17 @@ pub(super) struct StopGuard(Cancellation);
 
 impl StopSignal {
     pub(super) fn new(cancellation: Cancellation) -> Self {
-        Self { cancellation, abandoned: Cancellation::default() }
+        Self { outer: [cancellation].into(), abandoned: Cancellation::default() }
+    }
+
+    /// A signal for a part of the operation, which can also be abandoned alone.
+    pub(crate) fn for_a_part(&self) -> Self {
+        let outer = self.outer.iter().chain([&self.abandoned]).cloned().collect();
+        Self { outer, abandoned: Cancellation::default() }
+    }
+
+    pub(crate) fn abandon(&self) {
+        self.abandoned.cancel();
     }
 
     pub(super) fn guard(&self) -> StopGuard {
@@ -43,7 +53,7 @@ impl StopSignal {
 
     /// Fails with [`ErrorKind::Cancelled`] if the operation is to stop.
     pub fn check(&self) -> Result<()> {
-        if self.cancellation.is_cancelled() || self.abandoned.is_cancelled() {
+        if self.outer.iter().any(Cancellation::is_cancelled) || self.abandoned.is_cancelled() {
             return Err(Error::new(ErrorKind::Cancelled, "the operation was stopped"));
         }
         Ok(())

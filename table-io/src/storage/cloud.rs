@@ -9,6 +9,7 @@ use skipping_core::error::{Error, Result};
 use skipping_core::properties::Properties;
 
 use super::s3_options;
+use super::throttle::ThrottledConnector;
 
 /// Outlasts an outage or throttling of about 20 seconds. The client's own pauses are random and barely grow, so
 /// that it may give up after little more than one.
@@ -27,7 +28,8 @@ pub(super) fn store(
     match scheme {
         "s3" => {
             let settings = s3_options::with_environment(options)?;
-            let mut builder = AmazonS3Builder::new().with_url(origin).with_retry(retries());
+            let mut builder =
+                AmazonS3Builder::new().with_url(origin).with_retry(retries()).with_http_connector(ThrottledConnector);
             for (key, value) in &settings {
                 let unknown = |_| {
                     Error::invalid(format!(
@@ -40,13 +42,19 @@ pub(super) fn store(
         }
         #[cfg(feature = "gcp")]
         "gs" => {
-            let start = object_store::gcp::GoogleCloudStorageBuilder::from_env().with_url(origin).with_retry(retries());
+            let start = object_store::gcp::GoogleCloudStorageBuilder::from_env()
+                .with_url(origin)
+                .with_retry(retries())
+                .with_http_connector(ThrottledConnector);
             let builder = known(options).fold(start, |builder, (key, value)| builder.with_config(key, value));
             Ok((Arc::new(builder.build().map_err(Error::invalid)?), None))
         }
         #[cfg(feature = "azure")]
         "az" | "abfs" | "abfss" => {
-            let start = object_store::azure::MicrosoftAzureBuilder::from_env().with_url(origin).with_retry(retries());
+            let start = object_store::azure::MicrosoftAzureBuilder::from_env()
+                .with_url(origin)
+                .with_retry(retries())
+                .with_http_connector(ThrottledConnector);
             let builder = known(options).fold(start, |builder, (key, value)| builder.with_config(key, value));
             Ok((Arc::new(builder.build().map_err(Error::invalid)?), None))
         }

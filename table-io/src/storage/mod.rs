@@ -4,7 +4,10 @@
 
 mod cloud;
 mod commit;
+mod footers;
+mod held;
 mod s3_options;
+mod throttle;
 mod traced;
 
 use std::borrow::Cow;
@@ -22,6 +25,8 @@ use skipping_core::properties::Properties;
 use tokio::sync::OnceCell;
 use url::Url;
 
+pub(crate) use footers::{FooterCache, FooterKey};
+pub(crate) use held::{HeldBytes, merged, total_length};
 pub use s3_options::layered_options;
 use traced::Traced;
 
@@ -36,6 +41,7 @@ pub struct Storage {
     root: String,
     encryption: Option<String>,
     data_bytes_read: Arc<AtomicU64>,
+    pub(crate) footers: Arc<FooterCache>,
     refuses_overwrites: Arc<OnceCell<()>>,
 }
 
@@ -81,6 +87,7 @@ impl Storage {
             root,
             encryption,
             data_bytes_read: Arc::default(),
+            footers: Arc::default(),
             refuses_overwrites: Arc::default(),
         };
         storage.path(&storage.root).map_err(|error| invalid(&error))?;
@@ -204,6 +211,11 @@ impl Storage {
     /// The same folder, for reads that do not count as data.
     pub(crate) fn metadata_only(&self) -> Self {
         Self { data_bytes_read: Arc::default(), ..self.clone() }
+    }
+
+    /// Makes the next reads fetch every footer anew.
+    pub fn forget_footers(&self) {
+        self.footers.clear();
     }
 
     /// The bytes of data and delete files read through this storage and its clones.

@@ -1,0 +1,261 @@
+//! Late materialisation: a part's rows are tested a few columns at a time, and each test fetches and decodes only the
+//! pages in which the earlier ones left a row. The columns that were asked for come last.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field as ArrowField, Int32Type, Schema as ArrowSchema};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::Encoding;
+use skipping_core::error::Result;
+use skipping_core::predicate::Filter;
+use skipping_core::schema::{Field, Schema};
+
+use super::choice::RowChoice;
+use super::deletes::DeletedKeys;
+use super::file::ParquetFile;
+use super::open::KeptRows;
+use crate::convert::{Conversion, Origin};
+use crate::resources::{DecodeBudget, Turn};
+use crate::storage::total_length;
+
+/// For fewer rows than this, testing a whole dictionary does not pay.
+const MIN_ROWS_FOR_DICTIONARY: u64 = 4096;
+
+/// A test of rows, and the columns that it reads.
+pub(super) struct Test<'a> {
+    kind: TestKind<'a>,
+    fields: Vec<Field>,
+    leaves: Vec<usize>,
+}
+
+enum TestKind<'a> {
+    /// With its place among [`Filter::by_columns`].
+    Condition(usize, &'a Filter),
+    NotDeleted(DeletedKeys),
+}
+
+impl Test<'_> {
+    pub(super) fn applies_to(&self, group: &KeptRows) -> bool {
+        match self.kind {
+            TestKind::Condition(place, _) => group.undecided.contains(&place),
+            TestKind::NotDeleted(_) => true,
+        }
+    }
+
+    /// Those of the rows `among` that pass.
+    pub(super) fn passed(&self, batch: &RecordBatch, among: &BooleanBuffer) -> Result<BooleanBuffer> {
+        match &self.kind {
+            TestKind::Condition(_, filter) => filter.matches_among(batch, among),
+            TestKind::NotDeleted(keys) => keys.survivors(batch, among),
+        }
+    }
+}
+
+/// A part of a file on its way from the rows that may match to those that do, with the bytes that hold them.
+pub(super) struct Sieve<'a> {
+    pub(super) file: ParquetFile,
+    pub(super) origin: Origin<'a>,
+    pub(super) groups: Vec<KeptRows>,
+    pub(super) budget: DecodeBudget,
+    pub(super) turn: Turn,
+}
+
+impl<'a> Sieve<'a> {
+    /// The tests that a filter still needs, cheapest first, and apart from them those to make on the rows of `fields`.
+    ///
+    /// A column that is both tested and asked for is decoded twice. That does not pay if it is most of what is asked for.
+    pub(super) fn conditions(&self, filter: &'a Filter, schema: &Schema, fields: &[Field]) -> [Vec<Test<'a>>; 2] {
+        let mut tests = Vec::new();
+        for (place, condition) in filter.by_columns().iter().enumerate() {
+            if self.groups.iter().any(|group| group.undecided.contains(&place)) {
+                tests.push(self.test(TestKind::Condition(place, condition), schema.project(condition.columns())));
+            }
+        }
+        tests.sort_by_cached_key(|test| self.decoded_bytes(&test.leaves));
+        let bytes_asked_for = self.decoded_bytes(&self.file.leaves(fields, &self.origin));
+        let goes_first = |test: &Test| {
+            let is_asked_for = test.fields.iter().all(|field| fields.contains(field));
+            !is_asked_for || 2 * self.decoded_bytes(&test.leaves) < bytes_asked_for
+        };
+        let (first, last) = tests.into_iter().partition(goes_first);
+        [first, last]
+    }
+
+    pub(super) fn not_deleted(&self, keys: DeletedKeys) -> Test<'a> {
+        let fields = keys.fields().to_vec();
+        self.test(TestKind::NotDeleted(keys), fields)
+    }
+
+    fn test(&self, kind: TestKind<'a>, fields: Vec<Field>) -> Test<'a> {
+        Test { kind, leaves: self.file.leaves(&fields, &self.origin), fields }
+    }
+
+    /// A measure of the work of decoding these leaves.
+    fn decoded_bytes(&self, leaves: &[usize]) -> u128 {
+        let groups = self.groups.iter().map(|group| self.file.metadata().row_group(group.rows.group));
+        let chunks = groups.flat_map(|group| leaves.iter().map(|&leaf| group.column(leaf)));
+        chunks.map(|chunk| chunk.uncompressed_size().max(0) as u128 + chunk.num_values().max(0) as u128).sum()
+    }
+
+    pub(super) fn narrow(&mut self, mut narrowed: impl FnMut(&RowChoice) -> RowChoice) {
+        self.groups.iter_mut().for_each(|group| group.rows = narrowed(&group.rows));
+        self.groups.retain(|group| !group.rows.ranges.is_empty());
+    }
+
+    /// Keeps the rows that pass all tests. The caller goes on to read `fields`.
+    pub(super) async fn apply(&mut self, tests: &[Test<'_>], fields: &[Field]) -> Result<()> {
+        for (place, test) in tests.iter().enumerate() {
+            let later = tests[place + 1..].iter().map(|later| self.bytes_to_test(later));
+            let wanted =
+                self.with_cheap_extras(self.bytes_to_test(test)?, later.chain([self.bytes_to_read(fields)]))?;
+            self.fetch(wanted).await?;
+            self.turn.spare_thread().await;
+            for place in 0..self.groups.len() {
+                if test.applies_to(&self.groups[place]) {
+                    self.groups[place].rows = self.passing_rows(&self.groups[place].rows, test)?;
+                }
+            }
+            self.groups.retain(|group| !group.rows.ranges.is_empty());
+            if self.groups.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the bytes of later steps, for as long as they cost less than a round trip of their own would.
+    fn with_cheap_extras(
+        &self,
+        mut wanted: Vec<Range<u64>>,
+        later: impl Iterator<Item = Result<Vec<Range<u64>>>>,
+    ) -> Result<Vec<Range<u64>>> {
+        if self.file.held.missing(wanted.clone()).is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut allowance = self.file.remote.request_cost().max(total_length(&wanted) / 2);
+        for ranges in later {
+            let ranges = self.file.held.missing(ranges?);
+            let Some(left) = allowance.checked_sub(total_length(&ranges)) else { break };
+            allowance = left;
+            wanted.extend(ranges);
+        }
+        Ok(wanted)
+    }
+
+    fn bytes_to_test(&self, test: &Test) -> Result<Vec<Range<u64>>> {
+        let groups = self.groups.iter().filter(|group| test.applies_to(group));
+        Ok(groups.map(|group| self.file.byte_ranges(&group.rows, &test.leaves)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub(super) fn bytes_to_read(&self, fields: &[Field]) -> Result<Vec<Range<u64>>> {
+        let leaves = self.file.leaves(fields, &self.origin);
+        let ranges = self.groups.iter().map(|group| self.file.byte_ranges(&group.rows, &leaves));
+        Ok(ranges.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Fetches nothing if the ranges are too large to hold. They are then streamed as they are decoded.
+    pub(super) async fn fetch(&mut self, wanted: Vec<Range<u64>>) -> Result<()> {
+        let ParquetFile { remote, held, .. } = &mut self.file;
+        let room = self.budget.stored_bytes.saturating_sub(self.turn.reserved());
+        if let Some(ranges) = remote.plan(held, wanted, room).filter(|ranges| !ranges.is_empty()) {
+            self.turn.reserve(total_length(&ranges)).await;
+            remote.fetch_into(held, ranges).await?;
+        }
+        Ok(())
+    }
+
+    fn passing_rows(&self, rows: &RowChoice, test: &Test) -> Result<RowChoice> {
+        if let Some(dictionary) = DictionaryTest::new(self, rows, test) {
+            return dictionary.passing_rows(rows, &self.budget);
+        }
+        let mut conversion = None;
+        let mut passed = BooleanBufferBuilder::new(0);
+        for batch in self.file.decode(rows, &test.leaves, &self.budget)? {
+            let batch = batch?;
+            let conversion = match &mut conversion {
+                Some(conversion) => conversion,
+                none => none.insert(Conversion::new(batch.schema_ref().fields(), &test.fields, &self.origin)?),
+            };
+            let among = rows.mask_of(passed.len(), batch.num_rows());
+            passed.append_buffer(&test.passed(&conversion.apply(&batch)?, &among)?);
+        }
+        Ok(rows.with_mask(&passed.finish()))
+    }
+}
+
+/// A test of one string column whose pages all refer to a dictionary. Each distinct string is tested once.
+struct DictionaryTest<'a> {
+    test: &'a Test<'a>,
+    origin: &'a Origin<'a>,
+    /// The file, with the column read as keys into the dictionary.
+    file: ParquetFile,
+    /// The column alone, as it is otherwise read.
+    plain: Arc<ArrowSchema>,
+}
+
+impl<'a> DictionaryTest<'a> {
+    fn new(sieve: &'a Sieve, rows: &RowChoice, test: &'a Test) -> Option<Self> {
+        let &[leaf] = &test.leaves[..] else { return None };
+        let footer = &sieve.file.footer;
+        let root = footer.parquet_schema().get_column_root_idx(leaf);
+        let column = footer.schema().fields().get(root)?;
+        let encodings = footer.metadata().row_group(rows.group).column(leaf).page_encoding_stats_mask()?;
+        let has_only_keys =
+            encodings.is_only(Encoding::RLE_DICTIONARY) || encodings.is_only(Encoding::PLAIN_DICTIONARY);
+        if *column.data_type() != DataType::Utf8 || !has_only_keys || rows.count() < MIN_ROWS_FOR_DICTIONARY {
+            return None;
+        }
+        let mut columns = footer.schema().fields().to_vec();
+        let keys = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+        columns[root] = Arc::new(ArrowField::clone(column).with_data_type(keys));
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(ArrowSchema::new(columns)));
+        let mut file = sieve.file.clone();
+        file.footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), options).ok()?;
+        let plain = Arc::new(ArrowSchema::new([ArrowField::clone(column).with_nullable(true)].to_vec()));
+        Some(Self { test, origin: &sieve.origin, file, plain })
+    }
+
+    fn passing_values(&self, values: ArrayRef) -> Result<BooleanArray> {
+        let all = BooleanBuffer::new_set(values.len());
+        let batch = RecordBatch::try_new(self.plain.clone(), vec![values])?;
+        let batch = Conversion::new(self.plain.fields(), &self.test.fields, self.origin)?.apply(&batch)?;
+        Ok(self.test.passed(&batch, &all)?.into())
+    }
+
+    fn passing_rows(&self, rows: &RowChoice, budget: &DecodeBudget) -> Result<RowChoice> {
+        // An error, where the table allows no null, counts only once a null is met.
+        let null_passes = self.passing_values(new_null_array(&DataType::Utf8, 1)).map(|passed| passed.value(0));
+        let mut tested: Option<(ArrayData, BooleanArray)> = None;
+        let mut passed = BooleanBufferBuilder::new(0);
+        for batch in self.file.decode(rows, &self.test.leaves, budget)? {
+            let batch = batch?;
+            let column = batch.column(0).as_dictionary::<Int32Type>();
+            let dictionary = column.values().to_data();
+            let (_, by_key) = match tested.take().filter(|(earlier, _)| earlier.ptr_eq(&dictionary)) {
+                Some(same) => tested.insert(same),
+                None => tested.insert((dictionary, self.passing_values(column.values().clone())?)),
+            };
+            // A batch of nulls may come without the dictionary.
+            let is_whole_dictionary = column.null_count() < column.len();
+            if is_whole_dictionary && by_key.true_count() == 0 && !matches!(null_passes, Ok(true)) {
+                let rest = rows.decoded_count() as usize - passed.len();
+                passed.append_n(rest, false);
+                break;
+            }
+            let by_row = take(by_key, column.keys(), None)?;
+            let by_row = match column.nulls().filter(|nulls| nulls.null_count() > 0) {
+                None => by_row.as_boolean().values().clone(),
+                Some(nulls) if null_passes.clone()? => by_row.as_boolean().values() | &!nulls.inner(),
+                Some(nulls) => by_row.as_boolean().values() & nulls.inner(),
+            };
+            passed.append_buffer(&(&by_row & &rows.mask_of(passed.len(), batch.num_rows())));
+        }
+        Ok(rows.with_mask(&passed.finish()))
+    }
+}

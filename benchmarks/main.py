@@ -7,7 +7,9 @@ from pathlib import Path
 
 import advice
 import clustering
+import distant
 import planning
+import scans
 import sizes
 import skipping
 import spread
@@ -24,6 +26,9 @@ BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
     "incremental": clustering.incremental,
     "write": clustering.write_and_analyze,
     "queries": skipping.queries,
+    "scans": scans.on_disk,
+    "distant-scans": scans.on_a_distant_store,
+    "distant-upkeep": distant.upkeep,
     "advice": advice.against_every_set,
     "planning": planning.open_and_prune,
     "report": planning.report,

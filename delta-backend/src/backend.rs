@@ -120,7 +120,7 @@ impl Backend for DeltaTable {
     }
 
     async fn refresh(&self) -> Result<Arc<DynBackend>> {
-        Ok(Arc::new(match Self::load(self.log.clone(), None).await? {
+        Ok(Arc::new(match self.newest().await? {
             Some(newest) => newest,
             None if self.snapshot.is_none() => self.clone(),
             None => return Err(self.info.vanished()),

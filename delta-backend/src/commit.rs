@@ -9,6 +9,7 @@ use skipping_core::error::{Error, Result};
 
 use crate::actions::{Action, Add, FileFields, Metadata, Remove, TextMap, now_ms};
 use crate::configuration::Configuration;
+use crate::log::Log;
 use crate::stats::EXTRA_TAG;
 use crate::table::{CLUSTERING_PROVIDER, DeltaTable};
 use crate::{partition, paths};
@@ -69,11 +70,13 @@ pub(crate) async fn commit(table: &DeltaTable, change: &Change) -> Result<Commit
 }
 
 async fn checkpoint(table: &DeltaTable, version: i64) -> Result<()> {
-    let Some(snapshot) = table.log.snapshot(Some(version)).await? else { return Ok(()) };
+    // The table's own view of the log is from before this commit.
+    let log = Log::new(table.log.storage.clone())?;
+    let Some(snapshot) = log.snapshot(Some(version)).await? else { return Ok(()) };
     // Hadoop would hold the new pointer against its checksum of the old one.
-    table.log.storage.discard([table.log.storage.child("_delta_log/._last_checkpoint.crc")]).await;
+    log.storage.discard([log.storage.child("_delta_log/._last_checkpoint.crc")]).await;
     // The checkpoint's own metadata action is copied from the log, so it keeps its spellings.
-    table.log.on_snapshot(snapshot, |snapshot, engine| snapshot.checkpoint(engine, None).map(drop)).await
+    log.on_snapshot(snapshot, |snapshot, engine| snapshot.checkpoint(engine, None).map(drop)).await
 }
 
 impl Commit<'_> {

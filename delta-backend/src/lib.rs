@@ -32,6 +32,7 @@ mod stats;
 mod table;
 mod translation;
 mod user_types;
+mod view;
 
 use arrow::array::RecordBatchReader;
 

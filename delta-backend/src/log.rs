@@ -12,6 +12,7 @@ use object_store::ObjectStoreExt;
 use serde_json::Value as Json;
 use skipping_core::backend::{HistoryEntry, RoaringTreemap};
 use skipping_core::error::{Error, ErrorKind, Result};
+use table_io::resources::METADATA_REQUESTS;
 use table_io::storage::Storage;
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
@@ -20,24 +21,64 @@ use crate::actions::DeletionVector;
 use crate::adds::AddBatch;
 use crate::engine::{StoreEngine, TABLE_URL};
 use crate::snapshots;
+use crate::view::{LogView, ViewedStore};
 
 /// The kernel waits on I/O from inside its own tasks, which a caller's single-threaded runtime
 /// could not serve.
 static KERNEL_RUNTIME: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).thread_name("delta-log").enable_all().build());
 
-const CONCURRENT_READS: usize = 16;
-
 #[derive(Clone)]
 pub(crate) struct Log {
     pub(crate) storage: Storage,
     engine: StoreEngine,
+    /// What the engine sees of the log, if not the store itself.
+    view: Option<Arc<LogView>>,
 }
 
 impl Log {
     pub(crate) fn new(storage: Storage) -> Result<Self> {
-        let runtime = KERNEL_RUNTIME.as_ref().map_err(Error::internal)?.handle().clone();
-        Ok(Self { engine: StoreEngine::new(storage.clone(), runtime)?, storage })
+        Ok(Self { engine: engine_for(storage.clone())?, storage, view: None })
+    }
+
+    fn viewed(storage: &Storage, view: LogView) -> Result<Self> {
+        let view = Arc::new(view);
+        let viewed = storage.clone().wrapped(|store| Arc::new(ViewedStore { store, view: view.clone() }));
+        Ok(Self { engine: engine_for(viewed)?, storage: storage.clone(), view: Some(view) })
+    }
+
+    /// The newest version, with the log as it is now; `None` if the log has no commit or checkpoint.
+    pub(crate) async fn newest(storage: &Storage) -> Result<Option<(Self, Arc<Snapshot>)>> {
+        let unreadable = |error: Error| unreadable_log(storage, error);
+        let view = LogView::list(storage).await.map_err(unreadable)?;
+        if view.is_empty() {
+            return Ok(None);
+        }
+        let log = Self::viewed(storage, view.with_contents(storage, None).await.map_err(unreadable)?)?;
+        Ok(log.snapshot(None).await?.map(|snapshot| (log, snapshot)))
+    }
+
+    /// The same as [`Self::newest`], but only the commits after `known` are read.
+    pub(crate) async fn newest_after(&self, known: &Arc<Snapshot>) -> Result<Option<(Self, Arc<Snapshot>)>> {
+        let storage = &self.storage;
+        let unreadable = |error: Error| unreadable_log(storage, error);
+        let Some(earlier) = &self.view else { return Self::newest(storage).await };
+        let first_version = known.log_segment().checkpoint_version.unwrap_or(0);
+        let view = LogView::list_from(storage, first_version).await.map_err(unreadable)?;
+        if !view.continues(earlier, first_version) {
+            return Self::newest(storage).await;
+        }
+        if view.newest_version() == Some(known.version()) {
+            return Ok(Some((self.clone(), known.clone())));
+        }
+        let log = Self::viewed(storage, view.with_contents(storage, Some(earlier)).await.map_err(unreadable)?)?;
+        let engine = log.engine.clone();
+        let known = known.clone();
+        match tokio::task::spawn_blocking(move || Snapshot::builder_from(known).build(&engine)).await? {
+            Ok(snapshot) => log.require_whole(&snapshot).map(|()| Some((log, snapshot))),
+            // A load from the start can pass over a damaged checkpoint, and says what else is wrong.
+            Err(_) => Self::newest(storage).await,
+        }
     }
 
     pub(crate) fn commit_location(&self, version: i64) -> String {
@@ -80,7 +121,7 @@ impl Log {
                 "the Delta table at {table} has something that lakeskip does not support: {cause}"
             )),
             GenericError { ref source } if let Some(ours) = source.downcast_ref::<Error>() => ours.clone(),
-            ObjectStore(error) => Error::from(error).context(format!("cannot read the Delta log of {table}")),
+            ObjectStore(error) => unreadable_log(&self.storage, error.into()),
             _ => match self.history().await {
                 Err(damage) if damage.kind() == ErrorKind::Corrupt => damage,
                 _ => Error::corrupt(format!(
@@ -193,7 +234,7 @@ impl Log {
 
     pub(crate) async fn history(&self) -> Result<Vec<HistoryEntry>> {
         let entries = self.versions(".json").await?.into_iter().rev().map(|version| self.history_entry(version));
-        futures::TryStreamExt::try_collect(futures::stream::iter(entries).buffered(CONCURRENT_READS)).await
+        futures::TryStreamExt::try_collect(futures::stream::iter(entries).buffered(METADATA_REQUESTS)).await
     }
 
     async fn history_entry(&self, version: i64) -> Result<HistoryEntry> {
@@ -219,6 +260,14 @@ impl Log {
                 .collect(),
         })
     }
+}
+
+fn engine_for(storage: Storage) -> Result<StoreEngine> {
+    StoreEngine::new(storage, KERNEL_RUNTIME.as_ref().map_err(Error::internal)?.handle().clone())
+}
+
+fn unreadable_log(storage: &Storage, error: Error) -> Error {
+    error.context(format!("cannot read the Delta log of {}", storage.root()))
 }
 
 fn without_backtrace(mut error: delta_kernel::Error) -> delta_kernel::Error {

@@ -33,7 +33,7 @@ impl DeltaSource {
 #[async_trait]
 impl TableSource for DeltaSource {
     async fn load(&self, version: Option<i64>) -> Result<Option<Arc<DynBackend>>> {
-        Ok(DeltaTable::load(Log::new(self.storage.clone())?, version).await?.map(|table| Arc::new(table) as _))
+        Ok(DeltaTable::load(&self.storage, version).await?.map(|table| Arc::new(table) as _))
     }
 
     async fn draft(

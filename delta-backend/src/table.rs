@@ -15,6 +15,8 @@ use skipping_core::properties::{NativeRules, Properties, Selection};
 use skipping_core::schema::{ColumnId, Field, Schema, Type};
 use skipping_core::stats::FileStats;
 
+use table_io::storage::Storage;
+
 use crate::actions::{Add, Metadata, Protocol, now_ms};
 use crate::adds::AddBatch;
 use crate::configuration::{Configuration, MAPPING_MODE, MAX_COLUMN_ID, STATS_AS_JSON};
@@ -43,8 +45,28 @@ pub(crate) struct DeltaTable {
 }
 
 impl DeltaTable {
-    pub(crate) async fn load(log: Log, version: Option<i64>) -> Result<Option<Self>> {
-        let Some(snapshot) = log.snapshot(version).await? else { return Ok(None) };
+    pub(crate) async fn load(storage: &Storage, version: Option<i64>) -> Result<Option<Self>> {
+        let found = if version.is_some() {
+            let log = Log::new(storage.clone())?;
+            log.snapshot(version).await?.map(|snapshot| (log, snapshot))
+        } else {
+            Log::newest(storage).await?
+        };
+        let Some((log, snapshot)) = found else { return Ok(None) };
+        Self::of_snapshot(log, snapshot).await.map(Some)
+    }
+
+    /// The newest version; `None` if there is no table.
+    pub(crate) async fn newest(&self) -> Result<Option<Self>> {
+        let Some(known) = &self.snapshot else { return Self::load(&self.log.storage, None).await };
+        match self.log.newest_after(known).await? {
+            Some((_, snapshot)) if Arc::ptr_eq(&snapshot, known) => Ok(Some(self.clone())),
+            Some((log, snapshot)) => Self::of_snapshot(log, snapshot).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn of_snapshot(log: Log, snapshot: Arc<Snapshot>) -> Result<Self> {
         let protocol: Protocol = ours(snapshot.table_configuration().protocol())?;
         protocol.check_read()?;
         let mut metadata: Metadata = ours(snapshot.table_configuration().metadata())?;
@@ -58,7 +80,7 @@ impl DeltaTable {
         if table.protocol.lists("clustering") {
             table.info.clustering = table.clustering_columns().await?;
         }
-        Ok(Some(table))
+        Ok(table)
     }
 
     pub(crate) fn draft(

@@ -2,18 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use iceberg::spec::{ManifestContentType, ManifestFile};
-use skipping_core::backend::{Change, CommitOutcome, DataFile, NewFile, Rewrite};
+use skipping_core::backend::{Change, CommitOutcome, DataFile, NewFile, Partition, Rewrite};
 use skipping_core::error::{Error, Result};
+use skipping_core::predicate::ValueRange;
+use skipping_core::value::Value;
 use uuid::Uuid;
 
 use crate::deletes::Survivors;
 use crate::manifest::{Entry, ManifestWriter, Status, write_list};
+use crate::merge::MergePolicy;
 use crate::metadata::{Snapshot, Update};
 use crate::schema;
 use crate::summary::{AUTOMATIC_NOTE, Summary, ZORDER_BY_NOTE};
-use crate::table::{IcebergTable, READ_AHEAD};
+use crate::table::{DECODERS, FetchedManifest, IcebergTable};
 
 /// Keeps a manifest near Iceberg's target of 8 MB.
 const MANIFEST_ENTRIES: usize = 8192;
@@ -76,8 +79,8 @@ impl<'a> NextSnapshot<'a> {
     async fn append(&mut self, files: &[NewFile]) -> Result<Update> {
         let added = files.iter().map(|file| self.new_entry(file, self.sequence)).collect();
         self.add_manifests(added).await?;
-        self.carry(ManifestContentType::Data).await?;
-        self.carry(ManifestContentType::Deletes).await?;
+        self.carry_merged(ManifestContentType::Data).await?;
+        self.carry_merged(ManifestContentType::Deletes).await?;
         self.finish("append").await
     }
 
@@ -94,7 +97,10 @@ impl<'a> NextSnapshot<'a> {
 
         let mut doomed: HashSet<&str> = rewrite.removed.iter().map(|file| file.key.as_str()).collect();
         let all_doomed = doomed.clone();
-        self.edit(ManifestContentType::Data, |next, entry| {
+        // Whether a delete file is still needed can depend on any data file.
+        let has_deletes = !table.live_manifests(ManifestContentType::Deletes).await?.is_empty();
+        let touched = if has_deletes { None } else { Some(&rewrite.removed[..]) };
+        self.edit(ManifestContentType::Data, touched, |next, entry| {
             if !all_doomed.contains(entry.path.as_str()) {
                 survivors.add_kept(entry);
                 return Ok(Edit::Unchanged);
@@ -106,7 +112,7 @@ impl<'a> NextSnapshot<'a> {
         .await?;
         require_all_found(doomed.into_iter())?;
 
-        self.edit(ManifestContentType::Deletes, |next, entry| {
+        self.edit(ManifestContentType::Deletes, None, |next, entry| {
             if survivors.need(table, entry)? {
                 return Ok(Edit::Unchanged);
             }
@@ -138,7 +144,7 @@ impl<'a> NextSnapshot<'a> {
             .filter(|(_, column)| column.field.ty == skipping_core::schema::Type::Variant)
             .filter_map(|(_, column)| column.field.id)
             .collect();
-        self.edit(ManifestContentType::Data, |next, entry| {
+        self.edit(ManifestContentType::Data, Some(files), |next, entry| {
             let Some((rows, file)) = pending.remove(entry.path.as_str()).and_then(|file| Some((file.rows?, file)))
             else {
                 return Ok(Edit::Unchanged);
@@ -192,13 +198,52 @@ impl<'a> NextSnapshot<'a> {
         Ok(())
     }
 
-    /// Carries the manifests of one kind over, and writes anew those in which `change` alters an entry.
+    /// Carries the manifests of one kind over, with small ones merged as the table's properties say.
+    async fn carry_merged(&mut self, content: ManifestContentType) -> Result<()> {
+        let table = self.table;
+        let new_count = self.manifests.iter().filter(|manifest| manifest.content == content).count();
+        let policy = MergePolicy::of(&table.info.properties)?;
+        for bin in policy.bins(table.live_manifests(content).await?, new_count, MANIFEST_ENTRIES as u64) {
+            if bin.len() == 1 {
+                self.manifests.extend(bin);
+                continue;
+            }
+            let decode = |table: &IcebergTable, manifest| table.entries(&manifest, &|_| true);
+            let mut entries = table.decode_manifests(table.fetch_manifests(bin), DECODERS, decode).try_concat().await?;
+            entries.iter_mut().for_each(|entry| entry.status = Status::Existing);
+            self.add_manifests(entries).await?;
+        }
+        Ok(())
+    }
+
+    /// Carries the manifests of one kind over, and writes anew those in which `change` alters an entry. If it alters
+    /// only the `touched` files, it is not shown the manifests that have none of them.
     async fn edit(
         &mut self,
         content: ManifestContentType,
+        touched: Option<&[DataFile]>,
         mut change: impl FnMut(&mut Self, &mut Entry) -> Result<Edit> + Send,
     ) -> Result<()> {
-        let mut manifests = whole_manifests(self.table.clone(), self.table.live_manifests(content).await?);
+        let table = self.table;
+        let partitions = touched.map(|files| files.iter().map(|file| &file.partition).collect::<HashSet<_>>());
+        let mut to_open = Vec::new();
+        for manifest in table.live_manifests(content).await? {
+            match &partitions {
+                Some(partitions) if !may_hold_any(table, &manifest, partitions)? => self.manifests.push(manifest),
+                _ => to_open.push(manifest),
+            }
+        }
+        let paths = touched.map(|files| files.iter().map(|file| file.key.clone()).collect::<HashSet<_>>());
+        let decode = move |table: &IcebergTable, manifest: FetchedManifest| {
+            // Without their metrics, entries decode several times faster.
+            let is_touched = match &paths {
+                Some(paths) => table.entries(&manifest, &|_| false)?.iter().any(|entry| paths.contains(&entry.path)),
+                None => true,
+            };
+            let entries = if is_touched { table.entries(&manifest, &|_| true)? } else { Vec::new() };
+            Ok((manifest.file, entries))
+        };
+        let mut manifests = table.decode_manifests(table.fetch_manifests(to_open), DECODERS, decode);
         let mut moved = Vec::new();
         while let Some((manifest, entries)) = manifests.try_next().await? {
             let mut is_changed = false;
@@ -283,18 +328,21 @@ impl<'a> NextSnapshot<'a> {
     }
 }
 
-fn whole_manifests(
-    table: IcebergTable,
-    manifests: Vec<ManifestFile>,
-) -> BoxStream<'static, Result<(ManifestFile, Vec<Entry>)>> {
-    let read =
-        move |manifest| table.clone().with_entries(manifest, |_| true, |_, manifest, entries| Ok((manifest, entries)));
-    stream::iter(manifests).map(read).buffered(READ_AHEAD).boxed()
-}
-
 /// Core has checked that the files are live; this checks again.
 fn require_all_found<'a>(mut unfound: impl Iterator<Item = &'a str>) -> Result<()> {
     unfound.next().map_or(Ok(()), |path| Err(Error::internal(format!("{path} is not a live file"))))
+}
+
+/// Whether the manifest list leaves it open that a manifest has a file of one of these partitions.
+fn may_hold_any(table: &IcebergTable, manifest: &ManifestFile, partitions: &HashSet<&Partition>) -> Result<bool> {
+    let Some(ranges) = table.partition_ranges(manifest)? else { return Ok(true) };
+    let is_inside = |partition: &&Partition| {
+        let may_hold = |(range, value): (&ValueRange, &Option<Value>)| {
+            value.is_none() || range.could_equal(&ValueRange::exactly(value.clone()))
+        };
+        partition.spec == manifest.partition_spec_id && ranges.iter().zip(&partition.values).all(may_hold)
+    };
+    Ok(partitions.iter().any(is_inside))
 }
 
 fn listed_twice(entry: &Entry) -> Error {

@@ -11,6 +11,7 @@ use skipping_core::schema::{ColumnId, Schema};
 
 use crate::create::FORMAT_VERSION;
 use crate::format::FORMAT;
+use crate::merge::{MERGE_ENABLED, MergePolicy};
 use crate::{metrics, schema};
 
 pub(crate) const OBJECT_STORAGE: &str = "write.object-storage.enabled";
@@ -30,7 +31,8 @@ const DICTIONARY: &str = "write.parquet.dict-encoding-enabled.column.";
 const STATISTICS: &str = "write.parquet.stats-enabled.column.";
 
 /// The keys, and the starts of keys, whose values are flags.
-const FLAGS: [&str; 6] = [DELETE_AFTER_COMMIT, OBJECT_STORAGE, PARTITIONED_PATHS, BLOOM_FILTER, DICTIONARY, STATISTICS];
+const FLAGS: [&str; 7] =
+    [MERGE_ENABLED, DELETE_AFTER_COMMIT, OBJECT_STORAGE, PARTITIONED_PATHS, BLOOM_FILTER, DICTIONARY, STATISTICS];
 
 /// To Java, `true` in any letter case is true, and every other text is false.
 pub(crate) fn flag(properties: &Properties, key: &str) -> Option<bool> {
@@ -130,6 +132,7 @@ pub(crate) fn require_readable(table_schema: &Schema, properties: &Properties) -
     parquet(table_schema, properties)?;
     is_metadata_zipped(properties)?;
     previous_versions(properties)?;
+    MergePolicy::of(properties)?;
     schema::name_mapping(properties)?;
     metrics::require_readable(properties)
 }

@@ -25,6 +25,7 @@ mod entry_stats;
 mod format;
 mod locations;
 mod manifest;
+mod merge;
 mod metadata;
 mod metrics;
 mod partition;

@@ -37,12 +37,15 @@ impl IcebergSource {
         Ok(Self { catalog: catalog::connect(options, name)? })
     }
 
+    /// Whether a location is named as an Iceberg metadata file is.
+    pub fn is_metadata_file(storage: &Storage) -> bool {
+        is_metadata_file(storage.root())
+    }
+
     /// Whether a location is an Iceberg metadata file, or a folder that holds some.
     pub async fn is_at(storage: &Storage) -> Result<bool> {
         let folder = storage.child("metadata");
-        Ok(is_metadata_file(storage.root())
-            || storage.has_files(&folder).await?
-                && storage.list(&folder).await?.iter().any(|name| is_metadata_file(name)))
+        Ok(is_metadata_file(storage.root()) || storage.list(&folder).await?.iter().any(|name| is_metadata_file(name)))
     }
 }
 

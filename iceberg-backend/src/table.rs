@@ -1,14 +1,20 @@
 //! A snapshot's manifests, and the live files in them.
 
 use std::collections::BTreeSet;
+use std::pin::Pin;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures::Stream;
+use futures::future::join;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH;
 use iceberg::spec::{ManifestContentType, ManifestFile};
 use skipping_core::backend::{DataFile, FileRequest, Lineage, Listing};
 use skipping_core::error::{Error, Result};
+use skipping_core::predicate::ValueRange;
 use skipping_core::properties::unreadable;
+use table_io::resources::{IoBridge, METADATA_REQUESTS};
 use table_io::storage::Storage;
 use tokio::sync::OnceCell;
 
@@ -19,8 +25,11 @@ use crate::metadata::Metadata;
 use crate::state::{TableState, encrypted};
 use crate::{bounds, entry_stats, schema};
 
-/// Manifests that are fetched at once, beyond one for each thread.
-pub(crate) const READ_AHEAD: usize = 4;
+/// The bytes of manifests that are fetched ahead of their decoding.
+const READ_AHEAD_BYTES: i64 = 16 << 20;
+
+/// The manifests that are decoded at once where the caller names no threads.
+pub(crate) const DECODERS: usize = 4;
 
 /// A table at one snapshot. Its clones share what has been read of its manifests.
 #[derive(Clone)]
@@ -28,6 +37,18 @@ pub(crate) struct IcebergTable {
     state: Arc<TableState>,
     manifests: Arc<OnceCell<Vec<ManifestFile>>>,
     deletes: Arc<OnceCell<DeleteIndex>>,
+}
+
+/// A manifest that is not decoded yet.
+pub(crate) struct FetchedManifest {
+    pub(crate) file: ManifestFile,
+    location: String,
+    bytes: Bytes,
+}
+
+/// Format version 1 may leave the counts out.
+pub(crate) fn live_file_count(manifest: &ManifestFile) -> Option<u64> {
+    Some(u64::from(manifest.added_files_count?) + u64::from(manifest.existing_files_count?))
 }
 
 impl std::ops::Deref for IcebergTable {
@@ -58,12 +79,23 @@ impl IcebergTable {
             // Without it, the columns of some files would read as null.
             schema::name_mapping(&table.info.properties).map_err(unreadable)?;
             let manifests = table.live_manifests(ManifestContentType::Data).await?;
-            let at_once = request.threads + READ_AHEAD;
-            Ok::<_, Error>(
-                stream::iter(manifests)
-                    .map(move |manifest| table.clone().listing(manifest, request.clone()))
-                    .buffered(at_once),
-            )
+            let mut passed_over = Listing::default();
+            let mut to_read = Vec::new();
+            for manifest in manifests {
+                match table.files_without_match(&manifest, &request)? {
+                    Some(files) => passed_over.skipped_files += files,
+                    None => to_read.push(manifest),
+                }
+            }
+            let has_files = !to_read.is_empty();
+            let threads = request.threads;
+            let list = move |table: &Self, manifest: FetchedManifest| table.listing(&manifest, &request);
+            // The first data manifests are on their way while the delete manifests are read.
+            let mut fetched = table.fetch_manifests(to_read).peekable();
+            if has_files {
+                join(Pin::new(&mut fetched).peek(), table.delete_index()).await.1?;
+            }
+            Ok::<_, Error>(stream::iter([Ok(passed_over)]).chain(table.decode_manifests(fetched, threads, list)))
         };
         stream::once(start).try_flatten().boxed()
     }
@@ -77,7 +109,11 @@ impl IcebergTable {
                 )
             };
             let location = self.locations.resolve(snapshot.manifest_list.as_ref().ok_or_else(no_list)?);
-            read_list(&location, &self.version.storage.read(&location).await?, snapshot)
+            read_list(
+                &location,
+                &self.version.storage.read_unchanging(self.info.id.as_deref(), &location).await?,
+                snapshot,
+            )
         };
         Ok(self.manifests.get_or_try_init(read).await?)
     }
@@ -90,70 +126,100 @@ impl IcebergTable {
         Ok(self.manifests().await?.iter().filter(is_live).cloned().collect())
     }
 
-    /// Reads a manifest off the async threads, and gives its live entries to `consume` there.
-    pub(crate) async fn with_entries<T: Send + 'static>(
-        self,
-        manifest: ManifestFile,
-        wanted: impl Fn(i32) -> bool + Send + 'static,
-        consume: impl FnOnce(&Self, ManifestFile, Vec<Entry>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let location = self.locations.resolve(&manifest.manifest_path);
-        let bytes = self.version.storage.read(&location).await?;
-        let decode = move || {
-            manifest.key_metadata.is_none().then_some(()).ok_or_else(encrypted)?;
-            let entries = read_manifest(&location, &bytes, &manifest, self.spec(manifest.partition_spec_id)?, &wanted)?;
-            consume(&self, manifest, entries)
+    /// Fetches manifests many at a time, and gives them in order.
+    pub(crate) fn fetch_manifests(&self, manifests: Vec<ManifestFile>) -> BoxStream<'static, Result<FetchedManifest>> {
+        let longest = manifests.iter().map(|manifest| manifest.manifest_length).max().unwrap_or(0);
+        let at_once = (READ_AHEAD_BYTES / longest.max(1)).clamp(2, METADATA_REQUESTS as i64);
+        let table = self.clone();
+        let io = IoBridge::current();
+        let fetch = move |file: ManifestFile| {
+            let table = table.clone();
+            io.request(async move {
+                file.key_metadata.is_none().then_some(()).ok_or_else(encrypted)?;
+                let location = table.locations.resolve(&file.manifest_path);
+                let bytes = table.version.storage.read_unchanging(table.info.id.as_deref(), &location).await?;
+                Ok(FetchedManifest { file, location, bytes })
+            })
         };
-        tokio::task::spawn_blocking(decode).await?
+        stream::iter(manifests).map(fetch).buffered(at_once as usize).boxed()
+    }
+
+    /// Runs `decode` on manifests off the async threads, and gives its results in order.
+    pub(crate) fn decode_manifests<T: Send + 'static>(
+        &self,
+        manifests: impl Stream<Item = Result<FetchedManifest>> + Send + 'static,
+        threads: usize,
+        decode: impl Fn(&Self, FetchedManifest) -> Result<T> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let shared = Arc::new((self.clone(), decode));
+        let start = move |manifest: Result<FetchedManifest>| {
+            let shared = shared.clone();
+            async move {
+                let decoded = tokio::task::spawn_blocking(move || {
+                    let (table, decode) = &*shared;
+                    decode(table, manifest?)
+                });
+                decoded.await?
+            }
+        };
+        // One more than there are threads, so that none is idle while a result waits to be taken.
+        manifests.map(start).buffered(threads + 1).boxed()
+    }
+
+    /// A manifest's live entries, with the metrics of the `wanted` field ids.
+    pub(crate) fn entries(&self, manifest: &FetchedManifest, wanted: &dyn Fn(i32) -> bool) -> Result<Vec<Entry>> {
+        let FetchedManifest { file, location, bytes } = manifest;
+        read_manifest(location, bytes, file, self.spec(file.partition_spec_id)?, wanted)
     }
 
     pub(crate) async fn delete_index(&self) -> Result<&DeleteIndex> {
         let read = || async {
-            let manifests = stream::iter(self.live_manifests(ManifestContentType::Deletes).await?);
-            let entries = manifests.map(|manifest| {
-                self.clone().with_entries(
-                    manifest,
-                    |id| id == RESERVED_FIELD_ID_DELETE_FILE_PATH,
-                    |_, _, entries| Ok(entries),
-                )
-            });
-            DeleteIndex::new(self, entries.buffered(READ_AHEAD).try_concat().await?)
+            let manifests = self.fetch_manifests(self.live_manifests(ManifestContentType::Deletes).await?);
+            let decode =
+                |table: &Self, manifest| table.entries(&manifest, &|id| id == RESERVED_FIELD_ID_DELETE_FILE_PATH);
+            DeleteIndex::new(self, self.decode_manifests(manifests, DECODERS, decode).try_concat().await?)
         };
         self.deletes.get_or_try_init(read).await
     }
 
-    async fn listing(self, manifest: ManifestFile, request: Arc<FileRequest>) -> Result<Listing> {
+    /// The range of each partition field in a manifest's files, if the manifest list has them.
+    pub(crate) fn partition_ranges(&self, manifest: &ManifestFile) -> Result<Option<Vec<ValueRange>>> {
         let fields = &self.spec(manifest.partition_spec_id)?.fields;
-        let summaries = manifest.partitions.as_ref().filter(|summaries| summaries.len() == fields.len());
-        let ranges = summaries.map(|summaries| {
-            summaries
-                .iter()
-                .zip(fields)
-                .map(|(summary, field)| bounds::summary_range(summary, &field.core.ty))
-                .collect()
-        });
-        if let (Some(ranges), Some(added), Some(existing)) =
-            (ranges, manifest.added_files_count, manifest.existing_files_count)
-            && !request.may_match(&self.info, manifest.partition_spec_id, ranges)
-        {
-            return Ok(Listing { files: Vec::new(), skipped_files: u64::from(added) + u64::from(existing) });
-        }
-        self.delete_index().await?;
-        let ids: BTreeSet<i32> =
-            request.columns.iter().filter_map(|&column| self.info.schema[column].field.id).collect();
-        let convert = move |table: &Self, _, entries: Vec<Entry>| {
-            let deletes = table.deletes.get().ok_or_else(|| Error::internal("the delete files were not read"))?;
-            Ok(Listing {
-                files: entries.into_iter().map(|entry| table.data_file(entry, deletes, &request)).collect(),
-                skipped_files: 0,
-            })
+        let Some(summaries) = manifest.partitions.as_ref().filter(|summaries| summaries.len() == fields.len()) else {
+            return Ok(None);
         };
-        self.with_entries(manifest, move |id| ids.contains(&id), convert).await
+        let ranges =
+            summaries.iter().zip(fields).map(|(summary, field)| bounds::summary_range(summary, &field.core.ty));
+        Ok(Some(ranges.collect()))
     }
 
+    /// The number of a manifest's files, if the manifest list shows that none of them matches.
+    fn files_without_match(&self, manifest: &ManifestFile, request: &FileRequest) -> Result<Option<u64>> {
+        let ranges = self.partition_ranges(manifest)?;
+        let may_match = ranges.is_none_or(|ranges| request.may_match(&self.info, manifest.partition_spec_id, ranges));
+        Ok(if may_match { None } else { live_file_count(manifest) })
+    }
+
+    fn listing(&self, manifest: &FetchedManifest, request: &FileRequest) -> Result<Listing> {
+        let deletes = self.deletes.get().ok_or_else(|| Error::internal("the delete files were not read"))?;
+        let ids: BTreeSet<i32> =
+            request.columns.iter().filter_map(|&column| self.info.schema[column].field.id).collect();
+        let mut listing = Listing::default();
+        for entry in self.entries(manifest, &|id| ids.contains(&id))? {
+            let file = self.data_file(entry, deletes, request);
+            if request.keeps(&self.info, &file) {
+                listing.files.push(DataFile { location: self.locations.resolve(&file.key), ..file });
+            } else {
+                listing.skipped_files += 1;
+            }
+        }
+        Ok(listing)
+    }
+
+    /// Everything but the location.
     fn data_file(&self, entry: Entry, deletes: &DeleteIndex, request: &FileRequest) -> DataFile {
         DataFile {
-            location: self.locations.resolve(&entry.path),
+            location: String::new(),
             bytes: entry.bytes.max(0) as u64,
             rows: u64::try_from(entry.rows).ok(),
             stats: entry_stats::decode(&self.info.schema, request.columns.iter().copied(), &entry, request.as_stored),

@@ -8,6 +8,7 @@
 //! ```
 
 mod discover;
+mod either;
 
 use std::path::Path;
 
@@ -145,27 +146,33 @@ impl Tables {
 
     async fn in_folder(&self, location: &str, asked: Option<Format>) -> Result<Box<dyn TableSource>> {
         let storage = Storage::open(location, &self.storage_options)?;
-        if Path::new(storage.root()).is_file() && !IcebergSource::is_at(&storage).await? {
+        if Path::new(storage.root()).is_file() && !IcebergSource::is_metadata_file(&storage) {
             return Err(Error::new(
                 ErrorKind::NotFound,
                 format!("{location} is a file, not a table; make one with: lakeskip write TABLE {location}"),
             ));
         }
-        let delta = DeltaSource::new(storage.clone());
-        let found = match asked {
-            Some(Format::Iceberg) if IcebergSource::is_at(&storage).await? => asked,
-            _ if delta.exists().await? => Some(Format::Delta),
-            _ => IcebergSource::is_at(&storage).await?.then_some(Format::Iceberg),
+        let Some(asked) = asked else {
+            if IcebergSource::is_metadata_file(&storage) {
+                return Ok(Box::new(IcebergSource::new(storage)));
+            }
+            return Ok(Box::new(either::EitherFormat(storage)));
         };
-        match (found, asked) {
-            (Some(found), Some(asked)) if found != asked => Err(Error::invalid(format!(
+        let delta = DeltaSource::new(storage.clone());
+        let found = match futures::try_join!(delta.exists(), IcebergSource::is_at(&storage))? {
+            (true, false) => Format::Delta,
+            (false, true) => Format::Iceberg,
+            _ => asked,
+        };
+        match asked {
+            _ if found != asked => Err(Error::invalid(format!(
                 "the table at {} has the format {}, not {}; leave the format out",
                 storage.root(),
                 found.name(),
                 asked.name()
             ))),
-            _ if found.or(asked) == Some(Format::Iceberg) => Ok(Box::new(IcebergSource::new(storage))),
-            _ => Ok(Box::new(delta)),
+            Format::Iceberg => Ok(Box::new(IcebergSource::new(storage))),
+            Format::Delta => Ok(Box::new(delta)),
         }
     }
 

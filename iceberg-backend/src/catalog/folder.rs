@@ -57,7 +57,7 @@ impl Catalog for Folder {
     async fn load(&self) -> Result<Option<Version>> {
         let storage = &self.0;
         let folder = self.0.child("metadata");
-        let names = if storage.has_files(&folder).await? { storage.list(&folder).await? } else { Vec::new() };
+        let names = storage.list(&folder).await?;
         let newest = |version: fn(&str) -> Option<u64>| {
             names
                 .iter()

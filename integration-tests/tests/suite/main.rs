@@ -40,6 +40,8 @@ mod properties;
 mod races;
 mod random;
 mod released;
+mod requests;
+mod sieve;
 mod spark_tables;
 mod store;
 mod typed;

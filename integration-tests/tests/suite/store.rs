@@ -37,6 +37,19 @@ pub(crate) struct Script {
     pub(crate) fault: Option<(usize, Fault)>,
     pub(crate) rival: Mutex<Option<(Moment, BoxFuture<'static, ()>)>>,
     pub(crate) ignores_conditions: bool,
+    /// The last part of each request's path.
+    pub(crate) names: Mutex<Vec<String>>,
+    /// Requests for data files go unanswered until this many have been in flight together, or for half a minute.
+    pub(crate) gathers: usize,
+    pub(crate) crowd: tokio::sync::watch::Sender<Crowd>,
+}
+
+/// Requests for data files.
+#[derive(Default)]
+pub(crate) struct Crowd {
+    in_flight: usize,
+    pub(crate) most_in_flight: usize,
+    has_given_up: bool,
 }
 
 impl Script {
@@ -51,8 +64,33 @@ impl Script {
         scripted
     }
 
+    /// How many requests since the last call had a name with this ending.
+    pub(crate) fn take_count(&self, ending: &str) -> usize {
+        self.names.lock().unwrap().drain(..).filter(|name| name.ends_with(ending)).count()
+    }
+
+    async fn gather(&self) {
+        self.crowd.send_modify(|crowd| {
+            crowd.in_flight += 1;
+            crowd.most_in_flight = crowd.most_in_flight.max(crowd.in_flight);
+        });
+        let mut crowd = self.crowd.subscribe();
+        let gathered = crowd.wait_for(|crowd| crowd.most_in_flight >= self.gathers || crowd.has_given_up);
+        let is_late = tokio::time::timeout(std::time::Duration::from_secs(30), gathered).await.is_err();
+        // More may be on their way than should be.
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        self.crowd.send_modify(|crowd| {
+            crowd.in_flight -= 1;
+            crowd.has_given_up |= is_late;
+        });
+    }
+
     async fn run<T>(&self, path: &Path, creates: bool, request: impl Future<Output = Result<T>>) -> Result<T> {
         let name = path.filename().unwrap_or_default();
+        self.names.lock().unwrap().push(name.to_owned());
+        if self.gathers > 0 && name.ends_with(".parquet") {
+            self.gather().await;
+        }
         let is_now = |moment: Moment| match moment {
             Moment::Working => name.ends_with(".parquet") && !name.contains("checkpoint"),
             Moment::Committing => creates && name.ends_with(".json"),

@@ -40,12 +40,12 @@ pub struct Fault {
 
 pub(crate) fn verify(table: &DynBackend, resources: &Resources) -> Result<VerifyReport> {
     let info = table.info();
+    table.storage().forget_files();
     let mut files = Vec::new();
     each_file(table, resources, stored_stats(info), |file| files.push(file))?;
     sort_oldest_first(&mut files);
 
     resources.progress.begin("Verifying", total_rows(&files));
-    table.storage().forget_footers();
     let reader = Reader::new(table, resources);
     let mut faults = Vec::new();
     let stored_columns = |file: &DataFile| file.stats.keys().map(|&id| (id, Detail::Bounds { prefix: None })).collect();

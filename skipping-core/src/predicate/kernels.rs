@@ -196,3 +196,87 @@ fn test_each<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> BooleanBuffer {
 fn constant(rows: usize, truth: bool) -> BooleanBuffer {
     if truth { BooleanBuffer::new_set(rows) } else { BooleanBuffer::new_unset(rows) }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{RecordBatch, StringArray};
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::predicate::Filter;
+    use crate::schema::{Field, Schema, Type, arrow_schema};
+
+    const INTEGERS: &[&str] = &["-128", "-1", "0", "1", "2", "5", "127"];
+    const LONGS: &[&str] = &["-9223372036854775808", "-1", "0", "1", "128", "2147483648", "9223372036854775807"];
+    const FLOATS: &[&str] = &["NaN", "-NaN", "-inf", "-1.5", "-0.0", "0.0", "0.1", "1", "inf"];
+    const TEXTS: &[&str] = &["", "a", "ab", "b", "é", "zz"];
+    const TIMES: &[&str] = &["1969-12-31", "1970-01-01", "2024-02-29"];
+
+    /// Each kind of column twice, with the values that it takes and the literals that it is compared with.
+    fn columns() -> Vec<(Field, &'static [&'static str], Vec<String>)> {
+        let plain = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect::<Vec<_>>();
+        let quoted = |texts: &[&str]| texts.iter().map(|text| format!("'{text}'")).collect::<Vec<_>>();
+        let numbers = [plain(INTEGERS), plain(LONGS), plain(&["0.5", "-0.0", "9223372036854775808"])].concat();
+        let floats = [plain(&["-0.0", "0", "0.1", "-1.5"]), quoted(&["NaN", "Infinity", "-Infinity"])].concat();
+        let kinds = [
+            (Type::Byte, INTEGERS, numbers.clone()),
+            (Type::Long, LONGS, numbers.clone()),
+            (Type::Decimal { precision: 25, scale: 2 }, LONGS, numbers),
+            (Type::Float, FLOATS, floats.clone()),
+            (Type::Double, FLOATS, floats),
+            (Type::String, TEXTS, quoted(TEXTS)),
+            (Type::Date, TIMES, quoted(TIMES)),
+            (Type::TIMESTAMP_NTZ, TIMES, quoted(TIMES)),
+            (Type::Boolean, &["true", "false"][..], plain(&["true", "false"])),
+        ];
+        let twice = kinds.into_iter().flat_map(|kind| [kind.clone(), kind]).enumerate();
+        twice.map(|(place, (ty, values, literals))| (Field::new(format!("c{place}"), ty), values, literals)).collect()
+    }
+
+    fn condition(random: &mut StdRng, depth: u32) -> String {
+        let columns = columns();
+        let place = random.random_range(0..columns.len());
+        let (field, _, literals) = &columns[place];
+        let operator = ["=", "<>", "<", "<=", ">", ">=", "<=>"].choose(random).unwrap();
+        let some: Vec<_> = (0..random.random_range(2..9)).map(|_| literals.choose(random).unwrap().as_str()).collect();
+        match random.random_range(0..if depth == 0 { 6 } else { 12 }) {
+            0 => format!("c{place} IS NULL"),
+            1 => format!("c{place} {operator} c{}", place ^ 1),
+            2 => format!("c{place} IN ({})", some.join(", ")),
+            3 if field.ty == Type::String => format!("c{place} LIKE '{}'", ["%b%", "%b", "_"].choose(random).unwrap()),
+            3 => format!("c{place} BETWEEN {} AND {}", some[0], some[1]),
+            4 | 5 => format!("c{place} {operator} {}", some[0]),
+            6 | 7 => format!("NOT ({})", condition(random, depth - 1)),
+            8 | 9 => format!("({} OR {})", condition(random, depth - 1), condition(random, depth - 1)),
+            _ => format!("({} AND {})", condition(random, depth - 1), condition(random, depth - 1)),
+        }
+    }
+
+    #[test]
+    fn kernels_agree_with_the_scalar_evaluator() {
+        let mut random = StdRng::seed_from_u64(3);
+        let fields: Vec<Field> = columns().into_iter().map(|(field, ..)| field).collect();
+        let mut column = |(field, values, _): (Field, &[&str], _)| {
+            let value = |_| if random.random_bool(0.1) { None } else { values.choose(&mut random).copied() };
+            arrow::compute::cast(&(0..303).map(value).collect::<StringArray>(), &field.ty.to_arrow()).unwrap()
+        };
+        let arrays = columns().into_iter().map(&mut column).collect();
+        // A slice, so that no buffer starts at a whole byte.
+        let rows = RecordBatch::try_new(arrow_schema(&fields), arrays).unwrap().slice(3, 300);
+        let schema = Arc::new(Schema::new(fields));
+        let all: Vec<u32> = (0..300).collect();
+        for _ in 0..3000 {
+            let text = condition(&mut random, 3);
+            let filter = Filter::parse(&text, &schema).unwrap();
+            let truths = filter.columns_in(&rows).unwrap().test(&filter.root, &all).unwrap();
+            let expected: BooleanBuffer = truths.into_iter().map(|truth| truth == Some(true)).collect();
+            assert_eq!(*filter.matches(&rows).unwrap().values(), expected, "{text}");
+            let narrow = |among, part: &Filter| part.matches_among(&rows, &among).unwrap();
+            assert_eq!(filter.by_columns().iter().fold(constant(300, true), narrow), expected, "{text}");
+        }
+    }
+}

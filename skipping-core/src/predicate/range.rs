@@ -116,7 +116,7 @@ impl ValueRange {
     }
 
     /// Whether a row here could equal one there, leaving nulls aside.
-    pub(crate) fn could_equal(&self, other: &Self) -> bool {
+    pub fn could_equal(&self, other: &Self) -> bool {
         let reaches =
             |a: &Self, b: &Self| a.low.as_ref().zip(b.high.as_ref()).is_none_or(|(a, b)| a.compare(b).is_le());
         (self.nans && other.nans) || (self.values && other.values && reaches(self, other) && reaches(other, self))

@@ -10,6 +10,7 @@ mod part;
 mod prune;
 mod reader;
 mod remote;
+mod row_test;
 mod sieve;
 mod whole;
 mod wide;

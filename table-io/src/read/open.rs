@@ -14,7 +14,7 @@ use super::remote::{Remote, request_cost};
 use crate::convert::{Calendar, Origin, field_id};
 use crate::resources::{Resources, Turn};
 use crate::source::DynBackend;
-use crate::storage::{FooterKey, HeldBytes, total_length};
+use crate::storage::{FileKey, HeldBytes, total_length};
 
 /// About what a column takes in a footer with its page index, as stored and as parsed.
 const STORED_COLUMN_BYTES: u64 = 256;
@@ -106,8 +106,8 @@ impl<'a> Opener<'a> {
         }
     }
 
-    fn footer_key(&self, file: &DataFile) -> FooterKey {
-        FooterKey { table: self.table().id.clone(), location: file.location.clone(), size: file.bytes }
+    fn footer_key(&self, file: &DataFile) -> FileKey {
+        FileKey { table: self.table().id.clone(), location: file.location.clone(), size: file.bytes }
     }
 
     /// The rows that a file's deletion vector or position deletes name.

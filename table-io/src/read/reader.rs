@@ -20,7 +20,8 @@ use super::absent::AbsentColumns;
 use super::deletes::EqualityIndex;
 use super::open::{KeptRows, Opener};
 use super::part::{FilePart, FileSet, SharedFile};
-use super::sieve::{Sieve, Test};
+use super::row_test::Test;
+use super::sieve::Sieve;
 use super::unreadable;
 use crate::resources::{Reach, Resources, Sink, StopSignal, Ticket, Turn, read_ahead};
 use crate::source::DynBackend;
@@ -74,6 +75,7 @@ impl<'a> Reader<'a> {
         lanes: usize,
         parts: impl Iterator<Item = (FilePart<'r>, ReadRequest<'r>)> + Send,
     ) -> impl Iterator<Item = PartRead<'r>> + Send {
+        self.opener.resources.memory.keep_freed_pages();
         let mut parts = parts.peekable();
         let mut reach = self.reach(lanes);
         if parts.peek().is_some_and(|(_, request)| request.limit.is_some()) {

@@ -1,6 +1,7 @@
 //! Requests for byte ranges of a file: as few as pay, and all at once.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
@@ -63,11 +64,22 @@ impl Remote {
         if ranges.iter().any(|range| range.end > self.size) {
             return Err(past_the_end());
         }
-        let requests: Vec<Vec<Range<u64>>> = match self.storage.is_local() {
-            _ if ranges.is_empty() => Vec::new(),
+        if ranges.is_empty() {
+            return Ok(());
+        }
+        if let Some(disk) = self.storage.disk.as_ref().filter(|disk| disk.is_fast()) {
+            // Outside the async runtime, the store reads on the thread that asks.
+            let started = Instant::now();
+            let parts = self.get(&ranges).await?;
+            disk.note_read(total_length(&ranges), started.elapsed());
+            ranges.iter().zip(parts).for_each(|(range, bytes)| held.insert(range.start, bytes));
+            return Ok(());
+        }
+        let requests: Vec<Vec<Range<u64>>> = if self.storage.is_local() {
             // One call opens the file once.
-            true => vec![ranges],
-            false => ranges.into_iter().flat_map(pieces).map(|piece| vec![piece]).collect(),
+            vec![ranges]
+        } else {
+            ranges.into_iter().flat_map(pieces).map(|piece| vec![piece]).collect()
         };
         let answers = try_join_all(requests.iter().map(|ranges| self.request(ranges.clone()))).await?;
         for (range, bytes) in requests.iter().flatten().zip(answers.into_iter().flatten()) {
@@ -78,18 +90,20 @@ impl Remote {
 
     /// Sends one request.
     pub(super) fn request(&self, ranges: Vec<Range<u64>>) -> Request<Vec<Bytes>> {
-        let Self { storage, path, size, .. } = self.clone();
-        self.io.request(async move {
-            if ranges.iter().any(|range| range.is_empty() || range.end > size) {
-                return Err(past_the_end());
-            }
-            let parts = storage.store().get_ranges(&path, &ranges).await?;
-            storage.count_read(parts.iter().map(Bytes::len).sum());
-            if parts.iter().zip(ranges).any(|(part, range)| part.len() as u64 != range.end - range.start) {
-                return Err(Error::corrupt("it is shorter than its metadata says"));
-            }
-            Ok(parts)
-        })
+        let file = self.clone();
+        self.io.request(async move { file.get(&ranges).await })
+    }
+
+    async fn get(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if ranges.iter().any(|range| range.is_empty() || range.end > self.size) {
+            return Err(past_the_end());
+        }
+        let parts = self.storage.store().get_ranges(&self.path, ranges).await?;
+        self.storage.count_read(parts.iter().map(Bytes::len).sum());
+        if parts.iter().zip(ranges).any(|(part, range)| part.len() as u64 != range.end - range.start) {
+            return Err(Error::corrupt("it is shorter than its metadata says"));
+        }
+        Ok(parts)
     }
 }
 

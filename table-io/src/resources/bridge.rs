@@ -14,6 +14,9 @@ use tracing::Instrument;
 
 use super::settings::DEFAULT_MAX_REQUESTS;
 
+/// How many files of a log, or manifests, are asked for at once.
+pub const METADATA_REQUESTS: usize = 64;
+
 /// Runs requests on the caller's runtime, for threads that are not part of it.
 #[derive(Clone)]
 pub struct IoBridge {

@@ -17,7 +17,7 @@ use skipping_core::error::Result;
 use tracing::Span;
 
 pub(crate) use ahead::{Reach, Ticket, Turn, read_ahead};
-pub use bridge::{IoBridge, Request};
+pub use bridge::{IoBridge, METADATA_REQUESTS, Request};
 use memory::MemoryBudget;
 pub(crate) use memory::{COLUMN_MEMORY, DecodeBudget};
 use pool::CpuPool;
@@ -60,7 +60,7 @@ impl Resources {
         let stop = StopSignal::new(settings.cancellation.clone());
         let _stop_when_dropped = stop.guard();
         let resources = Self {
-            pool: CpuPool::new(&memory, stop.clone())?,
+            pool: CpuPool::new(&memory, stop.clone()),
             io: IoBridge::with_most_requests(tokio::runtime::Handle::current(), settings.max_requests),
             memory,
             progress: ProgressMeter::new(settings.progress.clone()),

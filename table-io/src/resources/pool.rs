@@ -1,10 +1,10 @@
 //! The threads that decode, route and encode rows.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
-use skipping_core::error::{Error, Result};
+use skipping_core::error::Result;
 use tracing::Span;
 
 use super::memory::MemoryBudget;
@@ -14,30 +14,36 @@ use super::{Sink, lock};
 
 /// The threads of one operation. Their requests to the store are traced as part of it.
 pub struct CpuPool {
-    threads: rayon::ThreadPool,
+    thread_count: usize,
+    /// Started when first needed, which a scan never does.
+    threads: OnceLock<Option<rayon::ThreadPool>>,
     stop: StopSignal,
     /// How many batches a producer of [`Self::in_order`] may be ahead: a quarter of a thread's memory.
     batches_ahead: usize,
 }
 
 impl CpuPool {
-    pub(super) fn new(memory: &MemoryBudget, stop: StopSignal) -> Result<Self> {
-        let builder = rayon::ThreadPoolBuilder::new().num_threads(memory.threads()).stack_size(8 << 20);
-        Ok(Self {
-            threads: builder.build().map_err(Error::internal)?,
+    pub(super) fn new(memory: &MemoryBudget, stop: StopSignal) -> Self {
+        Self {
+            thread_count: memory.threads(),
+            threads: OnceLock::new(),
             stop,
             batches_ahead: (memory.per_thread() / 4 / memory.batch_bytes()).clamp(1, 32),
-        })
+        }
     }
 
     /// The number of threads.
     pub fn threads(&self) -> usize {
-        self.threads.current_num_threads()
+        self.thread_count
     }
 
     /// Runs `work` so that its parallel iterators use these threads.
     pub fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        self.threads.install(work)
+        let start = || rayon::ThreadPoolBuilder::new().num_threads(self.thread_count).stack_size(8 << 20).build().ok();
+        match self.threads.get_or_init(start) {
+            Some(threads) => threads.install(work),
+            None => work(),
+        }
     }
 
     /// Runs `work` on every item, `lanes` at a time, and gives the results in order. No item is

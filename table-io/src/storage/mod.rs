@@ -2,9 +2,10 @@
 //!
 //! A *location* is an absolute path or a `scheme://bucket/key`, as plain text with nothing escaped.
 
+mod cache;
 mod cloud;
 mod commit;
-mod footers;
+mod disk;
 mod held;
 mod s3_options;
 mod throttle;
@@ -25,12 +26,15 @@ use skipping_core::properties::Properties;
 use tokio::sync::OnceCell;
 use url::Url;
 
-pub(crate) use footers::{FooterCache, FooterKey};
+pub(crate) use cache::{FileCache, FileKey};
 pub(crate) use held::{HeldBytes, merged, total_length};
 pub use s3_options::layered_options;
 use traced::Traced;
 
 const DELETE_ATTEMPTS: usize = 3;
+
+/// The most that is kept of the files that [`Storage::read_unchanging`] has read.
+const UNCHANGING_BYTES: u64 = 4 << 20;
 
 /// A table's folder in a store.
 #[derive(Clone)]
@@ -41,7 +45,10 @@ pub struct Storage {
     root: String,
     encryption: Option<String>,
     data_bytes_read: Arc<AtomicU64>,
-    pub(crate) footers: Arc<FooterCache>,
+    pub(crate) footers: Arc<FileCache>,
+    unchanging: Arc<FileCache>,
+    /// `None` unless the store is the local disk itself.
+    pub(crate) disk: Option<Arc<disk::DiskSpeed>>,
     refuses_overwrites: Arc<OnceCell<()>>,
 }
 
@@ -83,11 +90,13 @@ impl Storage {
         let root = root.trim_end_matches('/').to_owned();
         let storage = Self {
             store: Arc::new(Traced(store)),
+            disk: origin.is_empty().then(Arc::default),
             origin,
             root,
             encryption,
             data_bytes_read: Arc::default(),
             footers: Arc::default(),
+            unchanging: Arc::default(),
             refuses_overwrites: Arc::default(),
         };
         storage.path(&storage.root).map_err(|error| invalid(&error))?;
@@ -96,7 +105,7 @@ impl Storage {
 
     /// The same folder through a store that wraps the present one: to throttle, count or cache.
     pub fn wrapped(self, wrap: impl FnOnce(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore>) -> Self {
-        Self { store: wrap(self.store), ..self }
+        Self { store: wrap(self.store), disk: None, footers: Arc::default(), unchanging: Arc::default(), ..self }
     }
 
     /// Another folder of the same store.
@@ -148,6 +157,21 @@ impl Storage {
             .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{location} is missing")))
     }
 
+    /// A whole file of the table with this id, which is never written again. It may have been kept from an earlier read.
+    pub async fn read_unchanging(&self, table: Option<&str>, location: &str) -> Result<Bytes> {
+        let key = FileKey { table: table.map(str::to_owned), location: location.to_owned(), size: 0 };
+        if let Some(content) = self.unchanging.get(&key).and_then(|held| held.starting_at(0)) {
+            return Ok(content);
+        }
+        let content = self.read(location).await?;
+        if content.len() as u64 <= UNCHANGING_BYTES / 4 {
+            let mut held = HeldBytes::default();
+            held.insert(0, Bytes::copy_from_slice(&content));
+            self.unchanging.put(&key, held, UNCHANGING_BYTES);
+        }
+        Ok(content)
+    }
+
     /// A whole file, if it exists.
     pub async fn read_if_present(&self, location: &str) -> Result<Option<Bytes>> {
         match self.store.get(&self.path(location)?).await {
@@ -156,19 +180,27 @@ impl Storage {
         }
     }
 
-    /// The names of the files directly in a folder.
+    /// The names of the files directly in a folder, which need not exist.
     pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        if self.lacks_folder(folder) {
+            return Ok(Vec::new());
+        }
         let listing = self.store.list_with_delimiter(Some(&self.path(folder)?)).await?;
         Ok(listing.objects.iter().filter_map(|object| Some(object.location.filename()?.to_owned())).collect())
     }
 
     /// Whether a folder holds any file.
     pub async fn has_files(&self, folder: &str) -> Result<bool> {
-        if self.is_local() && !std::path::Path::new(folder).is_dir() {
+        if self.lacks_folder(folder) {
             return Ok(false);
         }
         let first = futures::StreamExt::next(&mut self.store.list(Some(&self.path(folder)?))).await;
         Ok(first.transpose()?.is_some())
+    }
+
+    /// Whether a folder is known not to exist, without a request. A disk would refuse to list it.
+    pub fn lacks_folder(&self, folder: &str) -> bool {
+        self.is_local() && !std::path::Path::new(&Self::normalised(folder)).is_dir()
     }
 
     /// Writes a file durably, replacing any that is there.
@@ -213,9 +245,10 @@ impl Storage {
         Self { data_bytes_read: Arc::default(), ..self.clone() }
     }
 
-    /// Makes the next reads fetch every footer anew.
-    pub fn forget_footers(&self) {
+    /// Makes the next reads fetch anew what has been kept of earlier ones.
+    pub fn forget_files(&self) {
         self.footers.clear();
+        self.unchanging.clear();
     }
 
     /// The bytes of data and delete files read through this storage and its clones.

@@ -1,4 +1,4 @@
-//! The footers and page indexes that an open table keeps of its data files, which never change.
+//! What an open table keeps of files that never change: the footers of data files, and manifests.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
@@ -11,7 +11,7 @@ const ENTRY_BYTES: u64 = 1024;
 
 /// Names one content. A table that is dropped and made again may use a location again, but has another id.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct FooterKey {
+pub(crate) struct FileKey {
     pub(crate) table: Option<String>,
     pub(crate) location: String,
     pub(crate) size: u64,
@@ -19,21 +19,21 @@ pub(crate) struct FooterKey {
 
 /// The oldest entries make room for new ones.
 #[derive(Default)]
-pub(crate) struct FooterCache(Mutex<Entries>);
+pub(crate) struct FileCache(Mutex<Entries>);
 
 #[derive(Default)]
 struct Entries {
-    by_key: HashMap<FooterKey, HeldBytes>,
-    oldest_first: VecDeque<FooterKey>,
+    by_key: HashMap<FileKey, HeldBytes>,
+    oldest_first: VecDeque<FileKey>,
     bytes: u64,
 }
 
-impl FooterCache {
-    pub(crate) fn get(&self, key: &FooterKey) -> Option<HeldBytes> {
+impl FileCache {
+    pub(crate) fn get(&self, key: &FileKey) -> Option<HeldBytes> {
         lock(&self.0).by_key.get(key).cloned()
     }
 
-    pub(crate) fn put(&self, key: &FooterKey, held: HeldBytes, most_bytes: u64) {
+    pub(crate) fn put(&self, key: &FileKey, held: HeldBytes, most_bytes: u64) {
         let entries = &mut *lock(&self.0);
         entries.bytes += held.size() + ENTRY_BYTES;
         match entries.by_key.insert(key.clone(), held) {

@@ -35,7 +35,9 @@ def written(store: Store, rows: Any, table_format: Any, **sizing: Any) -> str:
     return location
 
 
-def contest(store: Store, name: str, theirs: Job | None, ours: Callable[[str], Job], files: int = 0) -> dict[str, object]:
+def contest(
+    store: Store, name: str, theirs: Job | None, ours: Callable[[str], Job], files: int = 0
+) -> dict[str, object]:
     def run(job: Job) -> tuple[float, int]:
         call = job()
         store.count_gets()
@@ -92,7 +94,9 @@ def partitioned_write(store: Store) -> dict[str, object]:
 
     def ours(table_format: Any) -> object:
         location = store.new_location()
-        return lakeskip.write(location, rows, format=table_format, partition_by="l_shipdate", storage_options=store.options)
+        return lakeskip.write(
+            location, rows, format=table_format, partition_by="l_shipdate", storage_options=store.options
+        )
 
     name = "Write 1,000,000 rows to 2,500 partitions"
     return contest(store, name, lambda: theirs, lambda table_format: lambda: lambda: ours(table_format))
@@ -101,11 +105,15 @@ def partitioned_write(store: Store) -> dict[str, object]:
 def zorder(store: Store) -> dict[str, object]:
     def theirs() -> Callable[[], object]:
         location = written(store, data.lineitem(), "delta", target_file_size=OUR_TARGET)
-        return lambda: DeltaTable(location, storage_options=store.options).optimize.z_order(KEYS, target_size=DELTA_RS_TARGET)
+        return lambda: DeltaTable(location, storage_options=store.options).optimize.z_order(
+            KEYS, target_size=DELTA_RS_TARGET
+        )
 
     def ours(table_format: str) -> Callable[[], object]:
         location = written(store, data.lineitem(), table_format, target_file_size=OUR_TARGET)
-        return lambda: lakeskip.open(location, storage_options=store.options).optimize(KEYS, target_file_size=OUR_TARGET)
+        return lambda: lakeskip.open(location, storage_options=store.options).optimize(
+            KEYS, target_file_size=OUR_TARGET
+        )
 
     return contest(store, "ZORDER lineitem", theirs, lambda table_format: lambda: ours(table_format))
 

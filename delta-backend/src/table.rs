@@ -239,10 +239,20 @@ impl DeltaTable {
     /// Files are judged one by one as they are decoded, so that a skipped one never leaves the cache.
     pub(crate) fn listing(&self, decoder: &Decoder, request: &FileRequest, batch: &AddBatch) -> Result<Listing> {
         let mut listing = Listing::default();
-        for add in batch.adds()? {
-            let file = self.data_file(decoder, add?)?;
-            if request.keeps(&self.info, &file) {
-                listing.files.push(DataFile { location: location(&self.log.storage, &file.key), ..file });
+        let partition_fields = self.info.partition_fields(EXACT_SPEC);
+        let is_filtered = |column| request.filter.as_ref().is_some_and(|filter| filter.columns().contains(&column));
+        let filters_partitions = partition_fields.iter().filter_map(|field| field.source).any(is_filtered);
+        for row in batch.rows()? {
+            let partition = partition::decode(partition_fields, &row.partition_values()?)?;
+            let mut judged = DataFile { partition, ..DataFile::default() };
+            // Statistics are most of the work, so the partition is judged first.
+            if filters_partitions && !request.keeps(&self.info, &judged) {
+                listing.skipped_files += 1;
+                continue;
+            }
+            (judged.rows, judged.stats) = decoder.decode(row.stats(), row.tag(EXTRA_TAG));
+            if request.keeps(&self.info, &judged) {
+                listing.files.push(self.data_file(judged, row.without_stats()?));
             } else {
                 listing.skipped_files += 1;
             }
@@ -250,29 +260,26 @@ impl DeltaTable {
         Ok(listing)
     }
 
-    /// Everything but the location.
-    fn data_file(&self, decoder: &Decoder, add: Add) -> Result<DataFile> {
-        let Add { file, stats, modification_time, clustering_provider, .. } = add;
-        let (rows, stats) = decoder.decode(stats.as_deref(), file.tags.get(EXTRA_TAG).and_then(Option::as_deref));
+    /// Completes a file of which the partition, rows and statistics are known.
+    fn data_file(&self, judged: DataFile, add: Add) -> DataFile {
+        let Add { file, modification_time, clustering_provider, .. } = add;
         let deletes = Deletes {
             positions: file.deletion_vector.iter().map(|vector| json!(vector).to_string()).collect(),
             position_count: file.deletion_vector.map(|vector| vector.cardinality as u64),
             equality: Vec::new(),
         };
-        Ok(DataFile {
-            location: String::new(),
+        DataFile {
+            location: location(&self.log.storage, &file.path),
             key: file.path,
             foreign_format: None,
             bytes: file.size.max(0) as u64,
-            rows,
-            partition: partition::decode(self.info.partition_fields(EXACT_SPEC), &file.partition_values)?,
-            stats,
             deletes,
             added: modification_time,
             lineage: Lineage { first_row_id: file.base_row_id, version: file.default_row_commit_version },
             reserved: !self.info.clustering.is_empty()
                 && clustering_provider.is_some_and(|provider| provider != CLUSTERING_PROVIDER),
-        })
+            ..judged
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use iceberg::spec::ManifestFile;
 use skipping_core::error::Result;
 use skipping_core::properties::{Properties, read};
 
-use crate::table::live_file_count;
+use crate::manifest::live_file_count;
 
 pub(crate) const MERGE_ENABLED: &str = "commit.manifest-merge.enabled";
 

@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 
 use crate::catalog::{Catalog, MetadataFile, Version};
 use crate::deletes::DeleteIndex;
-use crate::manifest::{Entry, read_list, read_manifest};
+use crate::manifest::{Entry, live_file_count, read_list, read_manifest};
 use crate::metadata::Metadata;
 use crate::state::{TableState, encrypted};
 use crate::{bounds, entry_stats, schema};
@@ -44,11 +44,6 @@ pub(crate) struct FetchedManifest {
     pub(crate) file: ManifestFile,
     location: String,
     bytes: Bytes,
-}
-
-/// Format version 1 may leave the counts out.
-pub(crate) fn live_file_count(manifest: &ManifestFile) -> Option<u64> {
-    Some(u64::from(manifest.added_files_count?) + u64::from(manifest.existing_files_count?))
 }
 
 impl std::ops::Deref for IcebergTable {
@@ -170,6 +165,7 @@ impl IcebergTable {
     pub(crate) fn entries(&self, manifest: &FetchedManifest, wanted: &dyn Fn(i32) -> bool) -> Result<Vec<Entry>> {
         let FetchedManifest { file, location, bytes } = manifest;
         read_manifest(location, bytes, file, self.spec(file.partition_spec_id)?, wanted)
+            .inspect_err(|_| self.version.storage.forget_files())
     }
 
     pub(crate) async fn delete_index(&self) -> Result<&DeleteIndex> {

@@ -1,6 +1,7 @@
 """Commands stay within 1.25 times the memory limit on tables of awkward shapes."""
 
 import json
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from pyiceberg import manifest
 from pyiceberg.table import StaticTable
 from pyiceberg.typedef import Record
 
+import lakeskip as package
 from harness import data, usage
 from harness.cli import lakeskip
 
@@ -26,6 +28,33 @@ def test_large_rows_under_few_keys(tmp_path):
     lakeskip.write(tmp_path, data.payloads(1_000_000, 0.006, 100_000))
     assert_within(256, "optimize", tmp_path, "--zorder-by=a")
     assert lakeskip("scan", tmp_path, "--count", "--no-skipping")["count"] == 1_000_000
+
+
+SLOW_CONSUMER = """
+import json, sys, time
+import pyarrow as pa
+import lakeskip
+
+def peak():
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM")) >> 10
+
+before, rows = peak(), 0
+table = lakeskip.open(sys.argv[1], storage_options=json.loads(sys.argv[2]), memory_limit="128MiB")
+for batch in pa.RecordBatchReader.from_stream(table.scan()):
+    time.sleep(0 if rows else 3)
+    rows += batch.num_rows
+print(json.dumps({"rows": rows, "mebibytes": peak() - before}))
+"""
+
+
+def test_a_slow_consumer_holds_reading_ahead_back(minio):
+    """There are 400 MB to read ahead, in files that could all be in flight at once."""
+    random, location = np.random.default_rng(6), minio.new_location()
+    rows = pa.table({name: random.random(12_500_000) for name in "abcd"})
+    package.write(location, rows, max_rows_per_file=200_000, storage_options=minio.options)
+    report = usage.run([sys.executable, "-c", SLOW_CONSUMER, location, json.dumps(minio.options)]).report
+    assert report["rows"] == rows.num_rows
+    assert report["mebibytes"] <= 128
 
 
 @pytest.mark.parametrize("table_format", ["delta", "iceberg"])

@@ -63,11 +63,10 @@ impl Table {
                 format!("there is no table at {}; check the name, or create it with write", source.describe()),
             )
         };
-        Ok(Self {
-            backend: source.load(version).await?.ok_or_else(missing)?,
-            settings: Settings::default(),
-            is_pinned: version.is_some(),
-        })
+        let backend = source.load(version).await?.ok_or_else(missing)?;
+        // A source may have opened the table before.
+        backend.storage().forget_files();
+        Ok(Self { backend, settings: Settings::default(), is_pinned: version.is_some() })
     }
 
     /// Appends rows to a table, and creates it in the same commit if it does not exist.

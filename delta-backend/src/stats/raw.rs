@@ -44,6 +44,14 @@ impl Picker {
         root
     }
 
+    /// Most names are not wanted. Among a few, their lengths nearly always tell so without a look at their bytes.
+    fn member(&self, name: &str) -> Option<&Self> {
+        if self.members.len() > 8 {
+            return self.members.get(name);
+        }
+        self.members.iter().find(|(own, _)| *own == name).map(|(_, member)| member)
+    }
+
     /// A document that is absent or malformed says nothing.
     pub(super) fn pick<'a>(&self, json: Option<&'a str>) -> RawStats<'a> {
         let nothing = || RawStats { columns: vec![RawColumn::default(); self.slots], ..RawStats::default() };
@@ -121,7 +129,7 @@ impl<'a> Visitor<'a> for Section<'_, 'a> {
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(Key(key)) = map.next_key()? {
-            match self.picker.members.get(&*key) {
+            match self.picker.member(&key) {
                 Some(Picker { slot: Some(slot), .. }) => match map.next_value::<&RawValue>()?.get() {
                     "null" => {}
                     text => (self.store)(&mut self.columns[*slot], text),

@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
+use std::io::Read;
+
 use apache_avro::Codec;
+use flate2::bufread::DeflateDecoder;
 use serde_json::Value as Json;
 
 use super::{MAGIC, SYNC_BYTES};
@@ -224,11 +227,21 @@ impl<'a> Container<'a> {
     /// Reads every record.
     pub(crate) fn records<T>(mut self, mut read: impl FnMut(&mut Cursor, &AvroType) -> Option<T>) -> Option<Vec<T>> {
         let mut records = Vec::new();
+        let mut block = Vec::new();
+        // PyIceberg gives each record a block of its own, and Avro's inflater is slow to start.
+        let mut inflater = DeflateDecoder::new(&[][..]);
         while !self.blocks.0.is_empty() {
             let count = self.blocks.long()?;
-            let mut block = self.blocks.bytes()?.to_vec();
+            let stored = self.blocks.bytes()?;
             (self.blocks.take(SYNC_BYTES)? == self.sync).then_some(())?;
-            self.codec.decompress(&mut block).ok()?;
+            block.clear();
+            if matches!(self.codec, Codec::Deflate(_)) {
+                inflater.reset(stored);
+                inflater.read_to_end(&mut block).ok()?;
+            } else {
+                block.extend_from_slice(stored);
+                self.codec.decompress(&mut block).ok()?;
+            }
             let mut cursor = Cursor(&block);
             for _ in 0..count {
                 (!cursor.0.is_empty()).then_some(())?;

@@ -114,3 +114,8 @@ pub(crate) async fn write_list(
     let list = file.to_input_file().read().await.map_err(failed)?;
     Ok((list.into(), next_row_id))
 }
+
+/// Format version 1 may leave the counts out.
+pub(crate) fn live_file_count(manifest: &ManifestFile) -> Option<u64> {
+    Some(u64::from(manifest.added_files_count?) + u64::from(manifest.existing_files_count?))
+}

@@ -7,7 +7,7 @@ mod write;
 
 use skipping_core::backend::Partition;
 
-pub(crate) use list::{read_list, write_list};
+pub(crate) use list::{live_file_count, read_list, write_list};
 pub(crate) use read::read_manifest;
 pub(crate) use write::ManifestWriter;
 

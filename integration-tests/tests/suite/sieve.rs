@@ -18,7 +18,7 @@ async fn late_filters_give_the_same_rows_in_the_same_order(lake: Lake) {
     let rows = batch([
         ("id", longs(0..ROWS)),
         ("kind", Arc::new((0..ROWS).map(kind).collect::<StringArray>())),
-        ("mode", strings((0..ROWS).map(|row| ["air", "rail", "sea"][scattered(row, 2) as usize % 3]))),
+        ("mode", strings((0..ROWS).map(|row| ["air", "rail", "sea"][(row * row / 5) as usize % 3]))),
         ("rare", Arc::new((0..ROWS).map(rare).collect::<Int64Array>())),
         ("text", strings((0..ROWS).map(|row| format!("{:x}", scattered(row, 3))))),
     ]);
@@ -32,9 +32,9 @@ async fn late_filters_give_the_same_rows_in_the_same_order(lake: Lake) {
         ("coalesce(kind, 'k11') = 'k11' AND mode LIKE '%ail' AND id % 5 = 0", true),
         ("upper(mode) = 'SEA' AND NOT kind IN ('k1', 'k2')", true),
         ("rare = 1", true),
-        ("rare = 1 AND mode <> 'air' AND text LIKE '%1%'", true),
+        ("rare = 1 AND mode <> 'air' AND text NOT LIKE '%f'", true),
         ("(rare = 1 OR kind = 'k0') AND rare < id AND mode = 'air'", true),
-        ("text LIKE '%abc%'", true),
+        ("text LIKE '%ab%'", true),
     ];
     for (predicate, has_rows) in cases {
         for columns in [&[][..], &["text"], &["rare", "kind"]] {

@@ -1,5 +1,6 @@
 //! A table's files as the rows to cluster. Their keys are read for the sample, and then the whole rows.
 
+use std::iter::StepBy;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
@@ -172,24 +173,18 @@ impl<'a> GroupSource<'a> {
         let rows_per_file = rows / expected_files(self.files.files, spec.sizing).max(1);
         let rows_per_part = rows_per_file.div_ceil(part_count.min(TRIAL_PARTS) as u64).clamp(1, MAX_TRIAL_ROWS);
         let request = ReadRequest { limit: Some(rows_per_part), ..self.rewriter.whole_rows() };
-        let mut trial = Vec::new();
+        let parts_at = |places: StepBy<Range<usize>>| {
+            let mut places = places.peekable();
+            let chosen = self.parts().enumerate().filter(move |(place, _)| places.next_if_eq(place).is_some());
+            reader.load(1, chosen.map(|(_, (part, _))| (part, request)))
+        };
         // Of 100 parts, 0, 25, 50 and 75 are tried. A part may have no live rows, so the ones after it stand in.
-        for (place, (part, _)) in self.parts().enumerate() {
-            if place * TRIAL_PARTS < trial.len() * part_count {
-                continue;
-            }
-            let mut first = None;
-            let result = reader.load(1, [(part, request)].into_iter()).try_for_each(|part| {
-                let keep_first = &mut |batch| {
-                    first = Some(batch);
-                    Err(Error::new(ErrorKind::Cancelled, "one batch is enough"))
-                };
-                part.read(keep_first).map(drop)
-            });
-            match first {
-                Some(first) => trial.push(first),
-                None => result?,
-            }
+        let step = part_count.div_ceil(TRIAL_PARTS).max(1);
+        let mut trial = Vec::new();
+        for (part, place) in parts_at((0..part_count).step_by(step)).zip((0..).step_by(step)) {
+            let stand_ins = std::iter::once_with(|| parts_at((place + 1..place + step).step_by(1))).flatten();
+            let mut candidates = std::iter::once(part).chain(stand_ins);
+            trial.extend(candidates.find_map(|part| first_batch(part).transpose()).transpose()?);
         }
         Ok(trial)
     }
@@ -208,6 +203,15 @@ impl<'a> GroupSource<'a> {
         })?;
         Ok(checksums.into_iter().collect())
     }
+}
+
+fn first_batch(part: PartRead) -> Result<Option<RecordBatch>> {
+    let mut first = None;
+    let result = part.read(&mut |batch| {
+        first = Some(batch);
+        Err(Error::new(ErrorKind::Cancelled, "one batch is enough"))
+    });
+    if first.is_some() { Ok(first) } else { result.map(|_| None) }
 }
 
 #[cfg(test)]

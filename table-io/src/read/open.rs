@@ -11,6 +11,7 @@ use super::file::ParquetFile;
 use super::part::{FilePart, SharedFile};
 use super::prune::Pruner;
 use super::remote::{Remote, request_cost};
+use super::unreadable;
 use crate::convert::{Calendar, Origin, field_id};
 use crate::resources::{Resources, Turn};
 use crate::source::DynBackend;
@@ -42,6 +43,16 @@ pub(super) struct Opener<'a> {
 impl<'a> Opener<'a> {
     pub(super) fn table(&self) -> &'a TableInfo {
         self.backend.info()
+    }
+
+    /// Names the file in an error. What is kept of it is forgotten, so that a restored copy is read.
+    pub(super) fn unreadable(&self, file: &DataFile, error: Error) -> Error {
+        self.backend.storage().forget_files();
+        unreadable(&file.location, error)
+    }
+
+    pub(super) async fn naming<T>(self, file: &DataFile, work: impl Future<Output = Result<T>>) -> Result<T> {
+        work.await.map_err(|error| self.unreadable(file, error))
     }
 
     /// How much of a file's end to ask for first: all of a small file, and else enough for most footers with their

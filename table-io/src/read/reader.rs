@@ -12,7 +12,7 @@ use arrow::datatypes::Int64Type;
 use futures::FutureExt;
 use futures::future::{join, join_all, try_join_all, try_join3};
 use skipping_core::backend::{DataFile, Lineage};
-use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::error::{Error, Result};
 use skipping_core::predicate::Filter;
 use skipping_core::schema::Field;
 
@@ -22,7 +22,6 @@ use super::open::{KeptRows, Opener};
 use super::part::{FilePart, FileSet, SharedFile};
 use super::row_test::Test;
 use super::sieve::Sieve;
-use super::unreadable;
 use crate::resources::{Reach, Resources, Sink, StopSignal, Ticket, Turn, read_ahead};
 use crate::source::DynBackend;
 
@@ -82,9 +81,10 @@ impl<'a> Reader<'a> {
             reach.first_jobs = reach.first_jobs.div_ceil(2);
             reach.bytes = reach.bytes.min(lanes as u64 * CAUTIOUS_BYTES);
         }
-        let job =
-            |(part, request): (FilePart<'r>, _), turn| named(part.file, self.load_part(part, request, turn)).boxed();
-        read_ahead(reach, &self.stop, parts, job).map(PartRead)
+        let job = |(part, request): (FilePart<'r>, _), turn| {
+            self.opener.naming(part.file, self.load_part(part, request, turn)).boxed()
+        };
+        read_ahead(reach, &self.stop, parts, job).map(|ticket| PartRead { ticket, opener: self.opener })
     }
 
     /// The row groups and pages of each part that may hold a match.
@@ -101,7 +101,7 @@ impl<'a> Reader<'a> {
             let origin = opener.origin(part.file, plain)?;
             Ok(opener.kept_rows(&part, plain, &origin, Some(filter), &turn).await.1)
         };
-        let job = move |part: FilePart<'r>, turn| named(part.file, prune(part, turn)).boxed();
+        let job = move |part: FilePart<'r>, turn| opener.naming(part.file, prune(part, turn)).boxed();
         read_ahead(self.reach(opener.resources.pool.threads()), &self.stop, parts, job).map(Ticket::wait)
     }
 
@@ -201,14 +201,8 @@ impl<'a> Reader<'a> {
         }
         sieve.fetch(sieve.bytes_to_read(request.fields)?).await?;
         let sieve = if sieve.groups.is_empty() { None } else { Some(sieve) };
-        Ok(LoadedPart { file, request, sieve, last_tests, resources })
+        Ok(LoadedPart { file, request, sieve, last_tests })
     }
-}
-
-/// Names the file in an error.
-async fn named<T>(file: &DataFile, work: impl Future<Output = Result<T>>) -> Result<T> {
-    work.await
-        .map_err(|error| if error.kind() == ErrorKind::Cancelled { error } else { unreadable(&file.location, error) })
 }
 
 /// A part whose rows are chosen and whose bytes are at hand.
@@ -219,23 +213,25 @@ struct LoadedPart<'a> {
     sieve: Option<Sieve<'a>>,
     /// The tests that are left for the decoded rows.
     last_tests: Vec<Test<'a>>,
-    resources: &'a Resources,
 }
 
 /// A part that is being loaded.
-pub struct PartRead<'a>(Ticket<'a, LoadedPart<'a>>);
+pub struct PartRead<'a> {
+    ticket: Ticket<'a, LoadedPart<'a>>,
+    opener: Opener<'a>,
+}
 
 impl PartRead<'_> {
     /// Gives the part's matching rows to `sink`. Returns how many rows were chosen. Without a filter, that goes by the
     /// footer and the deletes rather than by what was decoded.
     pub fn read(self, sink: Sink) -> Result<u64> {
-        let part = self.0.wait()?;
+        let part = self.ticket.wait()?;
         // A failure of the sink is not this file's fault.
         let mut sink_failed = false;
         let result = part.decode(&mut |batch| {
-            part.resources.stop.check().and_then(|()| sink(batch)).inspect_err(|_| sink_failed = true)
+            self.opener.resources.stop.check().and_then(|()| sink(batch)).inspect_err(|_| sink_failed = true)
         });
-        result.map_err(|error| if sink_failed { error } else { unreadable(&part.file.location, error) })
+        result.map_err(|error| if sink_failed { error } else { self.opener.unreadable(part.file, error) })
     }
 }
 

@@ -245,7 +245,7 @@ impl Storage {
         Self { data_bytes_read: Arc::default(), ..self.clone() }
     }
 
-    /// Makes the next reads fetch anew what has been kept of earlier ones.
+    /// Makes the next reads fetch anew what has been kept of earlier ones. A damaged file may have been restored.
     pub fn forget_files(&self) {
         self.footers.clear();
         self.unchanging.clear();

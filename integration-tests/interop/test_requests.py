@@ -1,0 +1,80 @@
+"""Requests to MinIO: how many, how large, and what happens when it asks for fewer."""
+
+import threading
+import time
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import lakeskip
+from harness import data
+from harness.proxy import Proxy
+
+FORMATS = ["delta", "iceberg"]
+
+
+def through(proxy, minio):
+    return minio.options | {"aws_endpoint": proxy.address}
+
+
+@pytest.mark.parametrize("table_format", FORMATS)
+@pytest.mark.parametrize("status", [429, 503])
+def test_throttling_lowers_the_concurrency(status, table_format, minio):
+    """The store serves 3 requests at once and refuses the rest. Retries alone would be refused many times each."""
+    slots, refused = threading.Semaphore(3), []
+
+    def throttle(_method, path, forward):
+        if not slots.acquire(blocking=False):
+            refused.append(path)
+            return status, [], b""
+        try:
+            time.sleep(0.01)
+            return forward()
+        finally:
+            slots.release()
+
+    rows, location = data.events(0, 3000), minio.new_location()
+    with Proxy(minio.port, throttle) as proxy:
+        options = through(proxy, minio)
+        lakeskip.write(location, rows, format=table_format, max_rows_per_file=5, storage_options=options)
+        assert lakeskip.open(location, storage_options=options).optimize()["files_removed"] == 600
+    assert 0 < len(refused) < 500
+    found = pa.table(lakeskip.open(location, storage_options=minio.options).scan(columns=["id"]))
+    assert sorted(found["id"].to_pylist()) == list(range(3000))
+
+
+@pytest.mark.parametrize("table_format", FORMATS)
+def test_a_lookup_off_the_keys_downloads_little(table_format, minio):
+    random = np.random.default_rng(1)
+    count, location, downloaded = 1_000_000, minio.new_location(), []
+    rows = pa.table({"key": random.permutation(count)} | {name: random.random(count) for name in "abcdefgh"})
+    lakeskip.write(location, rows, format=table_format, max_rows_per_file=250_000, storage_options=minio.options)
+
+    def weigh(_method, path, forward):
+        reply = forward()
+        downloaded.extend([len(reply[2])] if path.endswith(".parquet") else [])
+        return reply
+
+    with Proxy(minio.port, weigh) as proxy:
+        table = lakeskip.open(location, storage_options=through(proxy, minio))
+        assert (
+            pa.table(table.scan("key = 123456")).to_pylist()
+            == rows.filter(rows["key"].to_numpy() == 123456).to_pylist()
+        )
+    # Of 68 MB: the keys, and one page of each other column.
+    assert sum(downloaded) < 6_000_000
+    assert len(downloaded) <= 4 * 2 + 8
+
+
+@pytest.mark.parametrize("table_format", FORMATS)
+def test_a_small_file_takes_one_request(table_format, minio):
+    location = minio.new_location()
+    lakeskip.write(
+        location, data.events(0, 1000), format=table_format, max_rows_per_file=10, storage_options=minio.options
+    )
+    with Proxy(minio.port) as proxy:
+        for work in (lambda table: pa.table(table.scan()), lakeskip.Table.analyze, lambda table: table.optimize("id")):
+            proxy.requests.clear()
+            work(lakeskip.open(location, storage_options=through(proxy, minio)))
+            assert sum(method == "GET" and path.endswith(".parquet") for method, path in proxy.requests) == 100

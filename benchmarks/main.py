@@ -10,6 +10,7 @@ import clustering
 import distant
 import planning
 import scans
+import shapes
 import sizes
 import skipping
 import spread
@@ -27,6 +28,7 @@ BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
     "write": clustering.write_and_analyze,
     "queries": skipping.queries,
     "scans": scans.on_disk,
+    "scan-shapes": shapes.scans_of_shapes,
     "distant-scans": scans.on_a_distant_store,
     "distant-upkeep": distant.upkeep,
     "advice": advice.against_every_set,

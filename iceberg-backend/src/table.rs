@@ -104,11 +104,9 @@ impl IcebergTable {
                 )
             };
             let location = self.locations.resolve(snapshot.manifest_list.as_ref().ok_or_else(no_list)?);
-            read_list(
-                &location,
-                &self.version.storage.read_unchanging(self.info.id.as_deref(), &location).await?,
-                snapshot,
-            )
+            let storage = &self.version.storage;
+            let bytes = storage.read_unchanging(self.info.id.as_deref(), &location).await?;
+            read_list(&location, &bytes, snapshot).inspect_err(|_| storage.forget_files())
         };
         Ok(self.manifests.get_or_try_init(read).await?)
     }

@@ -5,7 +5,9 @@ import time
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from deltalake import convert_to_deltalake
 
 import lakeskip
 from harness import data
@@ -78,3 +80,18 @@ def test_a_small_file_takes_one_request(table_format, minio):
             proxy.requests.clear()
             work(lakeskip.open(location, storage_options=through(proxy, minio)))
             assert sum(method == "GET" and path.endswith(".parquet") for method, path in proxy.requests) == 100
+
+
+@pytest.mark.parametrize("has_page_index", [True, False])
+@pytest.mark.parametrize("memory_limit", ["32MiB", "2GiB"])
+def test_huge_row_groups_give_their_rows_in_order(has_page_index, memory_limit, tmp_path):
+    """With a page index the threads share each row group. Without one, or with little memory, it is streamed."""
+    random, count = np.random.default_rng(2), 1_500_000
+    lists = pa.ListArray.from_arrays(np.arange(count + 1, dtype="int32") * 3 // 2, random.random(count * 3 // 2))
+    rows = pa.table({"id": np.arange(count), "lists": lists} | {name: random.random(count) for name in "abcde"})
+    pq.write_table(rows, tmp_path / "rows.parquet", row_group_size=1_000_001, write_page_index=has_page_index)
+    convert_to_deltalake(tmp_path)
+    table = lakeskip.open(tmp_path, memory_limit=memory_limit)
+    assert pa.table(table.scan()).cast(rows.schema).equals(rows)
+    wanted = (rows["a"].to_numpy() < 0.0001) & (rows["id"].to_numpy() > 400_000)
+    assert pa.table(table.scan("a < 0.0001 AND id > 400000")).cast(rows.schema).equals(rows.filter(wanted))

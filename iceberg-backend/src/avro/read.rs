@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 
-use std::io::Read;
-
 use apache_avro::Codec;
-use flate2::bufread::DeflateDecoder;
+use libdeflater::{DecompressionError, Decompressor};
 use serde_json::Value as Json;
 
 use super::{MAGIC, SYNC_BYTES};
@@ -229,25 +227,34 @@ impl<'a> Container<'a> {
         let mut records = Vec::new();
         let mut block = Vec::new();
         // PyIceberg gives each record a block of its own, and Avro's inflater is slow to start.
-        let mut inflater = DeflateDecoder::new(&[][..]);
+        let mut inflater = Decompressor::new();
         while !self.blocks.0.is_empty() {
             let count = self.blocks.long()?;
             let stored = self.blocks.bytes()?;
             (self.blocks.take(SYNC_BYTES)? == self.sync).then_some(())?;
-            block.clear();
-            if matches!(self.codec, Codec::Deflate(_)) {
-                inflater.reset(stored);
-                inflater.read_to_end(&mut block).ok()?;
+            let length = if matches!(self.codec, Codec::Deflate(_)) {
+                inflate(&mut inflater, stored, &mut block)?
             } else {
-                block.extend_from_slice(stored);
+                block = stored.to_vec();
                 self.codec.decompress(&mut block).ok()?;
-            }
-            let mut cursor = Cursor(&block);
+                block.len()
+            };
+            let mut cursor = Cursor(&block[..length]);
             for _ in 0..count {
                 (!cursor.0.is_empty()).then_some(())?;
                 records.push(read(&mut cursor, &self.shape)?);
             }
         }
         Some(records)
+    }
+}
+
+/// Inflates into the front of `buffer`, which grows as needed, and gives the length.
+fn inflate(inflater: &mut Decompressor, stored: &[u8], buffer: &mut Vec<u8>) -> Option<usize> {
+    loop {
+        match inflater.deflate_decompress(stored, buffer) {
+            Err(DecompressionError::InsufficientSpace) => buffer.resize(2 * buffer.len() + 16 * stored.len(), 0),
+            outcome => return outcome.ok(),
+        }
     }
 }

@@ -113,6 +113,7 @@ impl ReadPlan {
         let request = ReadRequest {
             fields: &fields,
             limit: (limit < u64::MAX && own_filter.is_none()).then_some(limit),
+            shares_row_groups: true,
             ..ReadRequest::default()
         };
         let requests = parts.map(|part| {

@@ -65,6 +65,13 @@ impl RowChoice {
         Self { group: self.group, ranges, mask: (kept.count_set_bits() < kept.len()).then_some(kept) }
     }
 
+    /// The rows among these positions, of a choice that has no mask yet.
+    pub(super) fn within(&self, positions: &Range<u64>) -> Self {
+        debug_assert!(self.mask.is_none());
+        let inside = self.ranges.iter().map(|range| range.start.max(positions.start)..range.end.min(positions.end));
+        Self::new(self.group, inside.filter(|range| !range.is_empty()).collect())
+    }
+
     pub(super) fn without(&self, deleted: &RoaringTreemap) -> Self {
         let mut mask = BooleanBufferBuilder::new(0);
         mask.append_buffer(&self.mask_of(0, self.decoded_count() as usize));

@@ -93,6 +93,15 @@ impl ParquetFile {
         self.starts[group]..self.starts[group + 1]
     }
 
+    /// The row groups that have any of these rows.
+    pub(super) fn groups_with(&self, rows: &Range<u64>) -> Range<usize> {
+        if rows.is_empty() {
+            return 0..0;
+        }
+        let first = self.starts.partition_point(|&start| start <= rows.start) - 1;
+        first..self.starts.partition_point(|&start| start < rows.end)
+    }
+
     pub(super) fn all_rows(&self, group: usize) -> RowChoice {
         RowChoice::new(group, vec![self.positions(group)])
     }

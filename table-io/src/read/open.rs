@@ -1,5 +1,7 @@
 //! Opening a data file: its footer, its deletes, and the row groups and pages that may hold a match.
 
+use std::ops::Range;
+
 use futures::future::join;
 use roaring::RoaringTreemap;
 use skipping_core::backend::{DataFile, FileFacts, TableInfo};
@@ -150,10 +152,11 @@ impl<'a> Opener<'a> {
         Ok(Origin::Stored { by_id, constants, calendar })
     }
 
-    /// The row groups and pages of a part that may hold a match, and the file with as much of its index as that took.
+    /// Those of a part's row groups and their pages that may hold a match, and the file with its index if that was needed.
     pub(super) async fn kept_rows(
         &self,
         part: &FilePart<'_>,
+        groups: Range<usize>,
         plain: &ParquetFile,
         origin: &Origin<'_>,
         filter: Option<&Filter>,
@@ -164,7 +167,6 @@ impl<'a> Opener<'a> {
             let group_bytes = plain.metadata().row_group(group).compressed_size() as u64;
             KeptRows { group_rows: rows.count(), rows, group_bytes, undecided: Vec::new() }
         };
-        let groups = part.row_groups(plain.metadata().num_row_groups());
         let table = self.table();
         let facts = FileFacts::of_file(table, part.file);
         let Some(filter) = filter.filter(|filter| filter.judge(&facts) != Verdict::All) else {
@@ -198,12 +200,7 @@ impl<'a> Opener<'a> {
     }
 
     /// What is held of the file, with these ranges too if they can be had. One that is missing is asked for again later.
-    async fn fetch_bloom_filters(
-        &self,
-        file: &ParquetFile,
-        ranges: Vec<std::ops::Range<u64>>,
-        turn: &Turn,
-    ) -> HeldBytes {
+    async fn fetch_bloom_filters(&self, file: &ParquetFile, ranges: Vec<Range<u64>>, turn: &Turn) -> HeldBytes {
         let mut held = file.held.clone();
         let most_bytes = self.resources.memory.decode_budget().stored_bytes;
         if let Some(ranges) = file.remote.plan(&held, ranges, most_bytes).filter(|ranges| !ranges.is_empty()) {

@@ -1,5 +1,6 @@
 //! The parts in which files are read, each by one thread.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
@@ -12,6 +13,9 @@ use crate::resources::Turn;
 
 /// A file is read in parts of about this size, so that one large file still uses every thread.
 const PART_BYTES: u64 = 16 << 20;
+
+/// A page at the border of two shares is decoded twice, so a share is many pages long.
+const MIN_SHARED_ROWS: u64 = 100_000;
 
 /// Some row groups of a file. The parts of one file share its footer and deletes, and so one request.
 pub struct FilePart<'a> {
@@ -48,8 +52,23 @@ impl<'a> FilePart<'a> {
     }
 
     /// Its share of a file's row groups. Ten in three parts are 0..3, 3..6 and 6..10.
-    pub(super) fn row_groups(&self, groups: usize) -> std::ops::Range<usize> {
+    pub(super) fn row_groups(&self, groups: usize) -> Range<usize> {
         groups * self.index / self.count..groups * (self.index + 1) / self.count
+    }
+
+    /// Its share of the rows of a file whose row groups are much larger than parts, if pages can be found in them.
+    pub(super) fn shared_rows(&self, file: &ParquetFile) -> Option<Range<u64>> {
+        let groups = file.metadata().row_groups();
+        let shares = (self.count as u64).min(file.row_count() / MIN_SHARED_ROWS);
+        let has_index =
+            || groups.iter().flat_map(|group| group.columns()).all(|own| own.offset_index_offset().is_some());
+        if shares < 2 * groups.len().max(1) as u64 || !has_index() {
+            return None;
+        }
+        let start_of = |share: usize| {
+            (u128::from(file.row_count()) * u128::from(shares.min(share as u64)) / u128::from(shares)) as u64
+        };
+        Some(start_of(self.index)..start_of(self.index + 1))
     }
 }
 

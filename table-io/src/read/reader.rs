@@ -20,6 +20,7 @@ use super::absent::AbsentColumns;
 use super::deletes::EqualityIndex;
 use super::open::{KeptRows, Opener};
 use super::part::{FilePart, FileSet, SharedFile};
+use super::remote::request_cost;
 use super::row_test::Test;
 use super::sieve::Sieve;
 use crate::resources::{Reach, Resources, Sink, StopSignal, Ticket, Turn, read_ahead};
@@ -27,6 +28,11 @@ use crate::source::DynBackend;
 
 /// What is read ahead for each thread of a read that may stop early.
 const CAUTIOUS_BYTES: u64 = 8 << 20;
+
+/// A read of this few parts from a bucket waits for round trips, not for bytes. Each part then rather fetches this
+/// much for nothing, which takes one connection about as long as a round trip.
+const FEW_PARTS: usize = 16;
+const ROUND_TRIP_BYTES: u64 = 2 << 20;
 
 /// What to read.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +43,9 @@ pub struct ReadRequest<'a> {
     pub filter: Option<&'a Filter>,
     /// No more than the first so many rows are needed, of this part and the ones after it. More may be given.
     pub limit: Option<u64>,
+    /// Whether the parts of a file may share a large row group, going by its page index. All of them must agree on
+    /// this. Rows that will be written again never rest on that index.
+    pub shares_row_groups: bool,
     /// Whether deleted rows are read too.
     pub with_deleted: bool,
     /// Whether the last two fields are the table's lineage fields, to be filled in for every row.
@@ -72,17 +81,21 @@ impl<'a> Reader<'a> {
     pub fn load<'r>(
         &'r self,
         lanes: usize,
-        parts: impl Iterator<Item = (FilePart<'r>, ReadRequest<'r>)> + Send,
+        mut parts: impl Iterator<Item = (FilePart<'r>, ReadRequest<'r>)> + Send,
     ) -> impl Iterator<Item = PartRead<'r>> + Send {
         self.opener.resources.memory.keep_freed_pages();
-        let mut parts = parts.peekable();
+        let first_parts: Vec<_> = parts.by_ref().take(FEW_PARTS + 1).collect();
+        let storage = self.opener.backend.storage();
+        let awaits_round_trips = first_parts.len() <= FEW_PARTS && !storage.is_local();
+        let spare_bytes = if awaits_round_trips { ROUND_TRIP_BYTES } else { request_cost(storage) };
         let mut reach = self.reach(lanes);
-        if parts.peek().is_some_and(|(_, request)| request.limit.is_some()) {
+        if first_parts.first().is_some_and(|(_, request)| request.limit.is_some()) {
             reach.first_jobs = reach.first_jobs.div_ceil(2);
             reach.bytes = reach.bytes.min(lanes as u64 * CAUTIOUS_BYTES);
         }
-        let job = |(part, request): (FilePart<'r>, _), turn| {
-            self.opener.naming(part.file, self.load_part(part, request, turn)).boxed()
+        let parts = first_parts.into_iter().chain(parts);
+        let job = move |(part, request): (FilePart<'r>, _), turn| {
+            self.opener.naming(part.file, self.load_part(part, request, spare_bytes, turn)).boxed()
         };
         read_ahead(reach, &self.stop, parts, job).map(|ticket| PartRead { ticket, opener: self.opener })
     }
@@ -99,7 +112,8 @@ impl<'a> Reader<'a> {
             turn.reserve(tail_bytes + opener.memory_when_open(part.file)).await;
             let plain = opener.footer(part.file, &part.shared, tail_bytes).await?;
             let origin = opener.origin(part.file, plain)?;
-            Ok(opener.kept_rows(&part, plain, &origin, Some(filter), &turn).await.1)
+            let groups = part.row_groups(plain.metadata().num_row_groups());
+            Ok(opener.kept_rows(&part, groups, plain, &origin, Some(filter), &turn).await.1)
         };
         let job = move |part: FilePart<'r>, turn| opener.naming(part.file, prune(part, turn)).boxed();
         read_ahead(self.reach(opener.resources.pool.threads()), &self.stop, parts, job).map(Ticket::wait)
@@ -145,6 +159,7 @@ impl<'a> Reader<'a> {
         &'r self,
         part: FilePart<'r>,
         request: ReadRequest<'r>,
+        spare_bytes: u64,
         turn: Turn,
     ) -> Result<LoadedPart<'r>> {
         let opener = self.opener;
@@ -175,9 +190,18 @@ impl<'a> Reader<'a> {
         {
             absent.note(backend, file, plain.footer.schema().fields(), &origin)?;
         }
-        let (parquet, groups) = opener.kept_rows(&part, plain, &origin, request.filter, &turn).await;
-        let mut sieve = Sieve { file: parquet, origin, groups, budget, turn };
+        let own_rows = if request.shares_row_groups { part.shared_rows(plain) } else { None };
+        let own_groups = match &own_rows {
+            Some(rows) => plain.groups_with(rows),
+            None => part.row_groups(plain.metadata().num_row_groups()),
+        };
+        let (parquet, groups) = opener.kept_rows(&part, own_groups, plain, &origin, request.filter, &turn).await;
+        let mut sieve = Sieve { file: parquet, origin, groups, budget, spare_bytes, turn };
         sieve.groups.retain(|group| group.rows.count() > 0);
+        if let Some(own_rows) = own_rows.filter(|rows| !rows.is_empty()) {
+            sieve.file.footer = opener.indexed(&part, plain).await.footer.clone();
+            sieve.narrow(|rows| rows.within(&own_rows));
+        }
         if let Some(deleted) = deleted_rows.filter(|deleted| !deleted.is_empty()) {
             if file.deletes.position_count.is_some() && deleted.max().is_some_and(|last| last >= plain.row_count()) {
                 return Err(Error::corrupt("its deletion vector names rows past its end"));

@@ -35,7 +35,7 @@ impl Remote {
     }
 
     /// See [`request_cost`].
-    pub(super) fn request_cost(&self) -> u64 {
+    fn request_cost(&self) -> u64 {
         request_cost(&self.storage)
     }
 

@@ -23,6 +23,8 @@ pub(super) struct Sieve<'a> {
     pub(super) origin: Origin<'a>,
     pub(super) groups: Vec<KeptRows>,
     pub(super) budget: DecodeBudget,
+    /// What it would rather fetch for nothing than ask for later.
+    pub(super) spare_bytes: u64,
     pub(super) turn: Turn,
 }
 
@@ -98,7 +100,8 @@ impl<'a> Sieve<'a> {
         if self.file.held.missing(wanted.clone()).is_empty() {
             return Ok(Vec::new());
         }
-        let mut allowance = self.file.remote.request_cost().max(total_length(&wanted) / 2);
+        let room = self.budget.stored_bytes.saturating_sub(self.turn.reserved() + total_length(&wanted));
+        let mut allowance = self.spare_bytes.max(total_length(&wanted) / 2).min(room);
         for ranges in later {
             let ranges = self.file.held.missing(ranges?);
             let Some(left) = allowance.checked_sub(total_length(&ranges)) else { break };

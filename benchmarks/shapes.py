@@ -1,0 +1,91 @@
+"""Scans of tables that nothing was tuned to, against Polars. Other tools wrote most of them."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from deltalake import convert_to_deltalake, write_deltalake
+
+import scans
+import stores
+from measure import Rows
+
+RANDOM = np.random.default_rng(8)
+SHAPES: dict[str, Callable[[Path], None]] = {}
+
+
+def shape(name: str) -> Callable[[Callable[[Path], None]], None]:
+    return lambda write: SHAPES.update({name: write})
+
+
+def with_key(count: int, columns: dict[str, object]) -> pa.Table:
+    """`key` has each number below `count` once, in no order."""
+    return pa.table({"key": RANDOM.permutation(count)} | columns)
+
+
+def words(count: int, distinct: int) -> pa.Array:
+    return pc.binary_join_element_wise("word", pa.array(RANDOM.integers(distinct, size=count)).cast(pa.string()), "-")
+
+
+@shape("100 rows")
+def tiny(folder: Path) -> None:
+    write_deltalake(folder, with_key(100, {"text": words(100, 10)}))
+
+
+@shape("500 columns")
+def wide(folder: Path) -> None:
+    for _ in range(4):
+        columns: dict[str, object] = {f"c{number}": RANDOM.integers(1000, size=25_000) for number in range(500)}
+        write_deltalake(folder, with_key(25_000, columns), mode="append")
+
+
+@shape("Structs and lists")
+def nested(folder: Path) -> None:
+    count = 500_000
+    for _ in range(4):
+        items = pa.StructArray.from_arrays([words(3 * count, 500), RANDOM.random(3 * count)], ["name", "price"])
+        basket = pa.ListArray.from_arrays(np.arange(count + 1, dtype="int32") * 3, items)
+        user = pa.StructArray.from_arrays([words(count, 10_000), RANDOM.integers(99, size=count)], ["name", "age"])
+        write_deltalake(folder, with_key(count, {"basket": basket, "user": user}), mode="append")
+
+
+@shape("Strings of 4 KB")
+def long_strings(folder: Path) -> None:
+    for _ in range(4):
+        write_deltalake(
+            folder, with_key(20_000, {"text": [RANDOM.bytes(2000).hex() for _ in range(20_000)]}), mode="append"
+        )
+
+
+@shape("One row group of 10 million rows")
+def huge_row_group(folder: Path) -> None:
+    count = 10_000_000
+    rows = with_key(count, {"x": RANDOM.random(count), "y": RANDOM.random(count), "text": words(count, 1000)})
+    folder.mkdir()
+    pq.write_table(rows, folder / "rows.parquet", row_group_size=count, write_page_index=True)
+    convert_to_deltalake(folder)
+
+
+QUERIES = [
+    scans.Query("All rows", None, None),
+    scans.Query("Lookup", "key = 77", pl.col("key") == 77),
+    scans.Query("One row in ten", "key % 10 = 3", pl.col("key") % 10 == 3),
+]
+
+
+def against_polars(table: str, query: scans.Query) -> str:
+    store = stores.Store("")
+    calls = {"ours": lambda: scans.ours(store, table, query), "theirs": lambda: scans.polars(store, table, query)}
+    ours, theirs = stores.race(dict(calls)).values()
+    return f"{ours * 1000:,.1f} ms, {theirs / ours:.2f}x"
+
+
+def scans_of_shapes(folder: Path) -> Rows:
+    for number, (name, write) in enumerate(SHAPES.items()):
+        if not (table := folder / str(number)).exists():
+            write(table)
+        yield {"Table": name} | {query.name: against_polars(str(table), query) for query in QUERIES}

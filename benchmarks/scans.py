@@ -4,6 +4,7 @@ import datetime as dt
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -108,8 +109,8 @@ def contest(store: Store, table_format: str, table: str, rounds: int) -> Rows:
     readers = {"lakeskip": ours} | PEERS[table_format]
     ratios = {}
     for query in QUERIES:
-        calls = {name: lambda read=read, query=query: read(store, table, query) for name, read in readers.items()}
-        our_time, polars_time, other_time = stores.race(dict(calls), rounds).values()
+        calls = {name: partial(read, store, table, query) for name, read in readers.items()}
+        our_time, polars_time, other_time = stores.race(calls, rounds).values()
         ratios[query.name] = min(polars_time, other_time) / our_time
         yield {
             "Format": table_format,
@@ -121,7 +122,7 @@ def contest(store: Store, table_format: str, table: str, rounds: int) -> Rows:
     selective = [ratios[query.name] for query in QUERIES if query.is_selective]
     for name, chosen in {"the selective ones": selective, "all": list(ratios.values())}.items():
         mean = f"{statistics.geometric_mean(chosen):.2f}x"
-        yield {"Format": table_format, "Query": f"Mean of {name}, against the faster peer", "": "", " ": mean, "  ": ""}
+        yield {"Format": table_format, "Query": f"Mean of {name}, against the faster peer", "lakeskip": mean}
 
 
 def on_disk(folder: Path) -> Rows:

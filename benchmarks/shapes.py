@@ -1,6 +1,7 @@
-"""Scans of tables that nothing was tuned to, against Polars. Other tools wrote most of them."""
+"""Scans of tables that nothing was tuned to, against Polars and delta-rs. Other tools wrote them."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -77,15 +78,17 @@ QUERIES = [
 ]
 
 
-def against_polars(table: str, query: scans.Query) -> str:
+def against_peers(table: str, query: scans.Query) -> str:
     store = stores.Store("")
-    calls = {"ours": lambda: scans.ours(store, table, query), "theirs": lambda: scans.polars(store, table, query)}
-    ours, theirs = stores.race(dict(calls)).values()
-    return f"{ours * 1000:,.1f} ms, {theirs / ours:.2f}x"
+    readers = {"lakeskip": scans.ours} | scans.PEERS["delta"]
+    ours, polars, delta_rs = stores.race(
+        {name: partial(read, store, table, query) for name, read in readers.items()}
+    ).values()
+    return f"{ours * 1000:,.0f} ms: {polars / ours:.1f}x, {delta_rs / ours:.1f}x"
 
 
 def scans_of_shapes(folder: Path) -> Rows:
     for number, (name, write) in enumerate(SHAPES.items()):
         if not (table := folder / str(number)).exists():
             write(table)
-        yield {"Table": name} | {query.name: against_polars(str(table), query) for query in QUERIES}
+        yield {"Table": name} | {query.name: against_peers(str(table), query) for query in QUERIES}

@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import uuid4
@@ -43,7 +43,7 @@ def timed(call: Callable[[], object]) -> tuple[float, object]:
     return time.perf_counter() - started, result
 
 
-def race(calls: dict[str, Callable[[], object]], rounds: int = REPEATS) -> dict[str, float]:
+def race(calls: Mapping[str, Callable[[], object]], rounds: int = REPEATS) -> dict[str, float]:
     """Each call's median seconds. They take turns after a round that is not timed, and must give the same result."""
     results = {name: call() for name, call in calls.items()}
     assert len(set(results.values())) == 1, results

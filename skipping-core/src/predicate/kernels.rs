@@ -11,6 +11,7 @@ use arrow::datatypes::{
 
 use super::expr::{Comparison, Expr};
 use super::function::Function;
+use super::numbers::numbers;
 use super::rows::Batch;
 use super::set::{Border, ValueSet};
 use crate::error::Result;
@@ -68,12 +69,13 @@ fn kernel(batch: &Batch, expr: &Expr) -> Result<Option<BooleanArray>> {
         Expr::Column(column) => batch.columns.get(column),
         _ => None,
     };
+    let values = |operand: &Expr| column(operand).cloned().or_else(|| numbers(batch, operand));
     let strings = |operand: &Expr| column(operand)?.as_string_opt::<i32>();
     Ok(match expr {
-        Expr::In(operand, set) => column(operand).and_then(|array| members(array, set)),
+        Expr::In(operand, set) => values(operand).and_then(|array| members(&array, set)),
         Expr::IsNull(operand) => column(operand).map(|array| arrow::compute::is_null(array)).transpose()?,
-        Expr::Compare(comparison, left, right) => match column(left).zip(column(right)) {
-            Some((left, right)) => compared(*comparison, left, right)?,
+        Expr::Compare(comparison, left, right) => match values(left).zip(values(right)) {
+            Some((left, right)) => compared(*comparison, &left, &right)?,
             None => None,
         },
         Expr::Call(function, arguments) => match (function, &arguments[..]) {
@@ -248,6 +250,15 @@ mod tests {
             1 => format!("c{place} {operator} c{}", place ^ 1),
             2 => format!("c{place} IN ({})", some.join(", ")),
             3 if field.ty == Type::String => format!("c{place} LIKE '{}'", ["%b%", "%b", "_"].choose(random).unwrap()),
+            3 | 4 if place < 10 => {
+                let arithmetic = ["+", "-", "*", "/", "%"].choose(random).unwrap();
+                let other = [format!("c{}", place ^ 1), random.random_range(-1..3).to_string()];
+                let result = format!("c{place} {arithmetic} {}", other.choose(random).unwrap());
+                let result = [format!("abs({result})"), format!("CAST({result} AS DOUBLE)"), result];
+                let limit = [random.random_range(-1..3).to_string(), format!("c{place}")];
+                format!("{} {operator} {}", result.choose(random).unwrap(), limit.choose(random).unwrap())
+            }
+            4 if field.ty.tick_nanos().is_some() => format!("month(c{place}) {operator} 2"),
             3 => format!("c{place} BETWEEN {} AND {}", some[0], some[1]),
             4 | 5 => format!("c{place} {operator} {}", some[0]),
             6 | 7 => format!("NOT ({})", condition(random, depth - 1)),

@@ -18,6 +18,7 @@ mod from_sql;
 mod function;
 mod kernels;
 mod literal;
+mod numbers;
 mod range;
 mod rows;
 mod set;

@@ -66,10 +66,19 @@ impl ParquetFile {
         Ok(Self { remote, footer: reader_metadata(metadata, false)?, held, starts: starts.into() })
     }
 
-    /// The same file with its page index, where it has one.
-    pub(super) async fn with_page_index(&self) -> Result<Self> {
+    /// The same file with its page index, where it has one: where all pages are, and the bounds in those of some leaves.
+    pub(super) async fn with_page_index(&self, bounded_leaves: &[usize]) -> Result<Self> {
+        let mut metadata = self.metadata().clone().into_builder();
+        for mut group in metadata.take_row_groups() {
+            for (_, chunk) in
+                group.columns_mut().iter_mut().enumerate().filter(|(leaf, _)| !bounded_leaves.contains(leaf))
+            {
+                *chunk = chunk.clone().into_builder().set_column_index_offset(None).build()?;
+            }
+            metadata = metadata.add_row_group(group);
+        }
         let mut file = self.clone();
-        let decoder = ParquetMetaDataPushDecoder::try_new_with_metadata(self.remote.size, self.metadata().clone())?;
+        let decoder = ParquetMetaDataPushDecoder::try_new_with_metadata(self.remote.size, metadata.build())?;
         let decoder = decoder.with_page_index_policy(PageIndexPolicy::Optional);
         file.footer = reader_metadata(decode_metadata(decoder, &self.remote, &mut file.held).await?, false)?;
         Ok(file)

@@ -99,10 +99,21 @@ impl<'a> Opener<'a> {
         shared.plain.get_or_init(open).await.as_ref().map_err(Error::clone)
     }
 
-    /// A page index that cannot be read prunes nothing.
-    pub(super) async fn indexed<'s>(&self, part: &'s FilePart<'_>, plain: &ParquetFile) -> &'s ParquetFile {
+    /// The file with its page index, which has the bounds that `filter` can use. One that cannot be read prunes nothing.
+    pub(super) async fn indexed<'s>(
+        &self,
+        part: &'s FilePart<'_>,
+        plain: &ParquetFile,
+        origin: &Origin<'_>,
+        filter: Option<&Filter>,
+    ) -> &'s ParquetFile {
         let load = async || {
-            let indexed = plain.with_page_index().await.unwrap_or_else(|_| plain.clone());
+            let leaves_of = |filter| {
+                let facts = FileFacts::of_file(self.table(), part.file);
+                Pruner::new(plain, origin, &self.table().schema, filter, &facts).leaves()
+            };
+            let leaves = filter.map(leaves_of).unwrap_or_default();
+            let indexed = plain.with_page_index(&leaves).await.unwrap_or_else(|_| plain.clone());
             if indexed.held.size() > plain.held.size() {
                 self.keep_footer(part.file, &indexed);
             }
@@ -181,7 +192,7 @@ impl<'a> Opener<'a> {
         let mut file = plain.clone();
         if verdicts.contains(&Verdict::Some) {
             let blooms = self.fetch_bloom_filters(plain, bloom_ranges.concat(), turn);
-            let (indexed, held) = join(self.indexed(part, plain), blooms).await;
+            let (indexed, held) = join(self.indexed(part, plain, origin, Some(filter)), blooms).await;
             file = ParquetFile::clone(indexed);
             file.held = held;
         }

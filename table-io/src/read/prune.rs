@@ -112,6 +112,11 @@ impl<'a> Pruner<'a> {
         Self { file, origin, schema, filter, file_facts, leaves }
     }
 
+    /// The leaves whose bounds it can use.
+    pub(super) fn leaves(&self) -> Vec<usize> {
+        self.leaves.values().map(|leaf| leaf.index).collect()
+    }
+
     /// Judges a row group by its statistics. Also gives the bytes of the Bloom filters that could tell more.
     pub(super) fn judge_group(&self, group: usize) -> (Verdict, Vec<Range<u64>>) {
         let facts = self.group_facts(group);

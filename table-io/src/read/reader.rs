@@ -199,7 +199,7 @@ impl<'a> Reader<'a> {
         let mut sieve = Sieve { file: parquet, origin, groups, budget, spare_bytes, turn };
         sieve.groups.retain(|group| group.rows.count() > 0);
         if let Some(own_rows) = own_rows.filter(|rows| !rows.is_empty()) {
-            sieve.file.footer = opener.indexed(&part, plain).await.footer.clone();
+            sieve.file.footer = opener.indexed(&part, plain, &sieve.origin, request.filter).await.footer.clone();
             sieve.narrow(|rows| rows.within(&own_rows));
         }
         if let Some(deleted) = deleted_rows.filter(|deleted| !deleted.is_empty()) {
@@ -216,7 +216,7 @@ impl<'a> Reader<'a> {
 
         let rows_left: u64 = sieve.groups.iter().map(|group| group.rows.count()).sum();
         if let Some(mut wanted) = request.limit.filter(|&limit| limit < rows_left && last_tests.is_empty()) {
-            sieve.file.footer = opener.indexed(&part, plain).await.footer.clone();
+            sieve.file.footer = opener.indexed(&part, plain, &sieve.origin, request.filter).await.footer.clone();
             sieve.narrow(|rows| {
                 let first = rows.first(wanted);
                 wanted -= first.count();

@@ -28,6 +28,7 @@ pub struct MemoryBudget {
     /// What the threads' decoders leave of the limit, and at least half of it.
     for_rows: u64,
     threads: usize,
+    columns: usize,
     spill_dir: PathBuf,
 }
 
@@ -42,7 +43,7 @@ impl MemoryBudget {
         let threads_that_fit = (limit / (MIN_THREAD_MEMORY + decoders)) as usize;
         let threads = threads_that_fit.clamp(1, settings.threads.get());
         let for_rows = limit.saturating_sub(threads as u64 * decoders).max(limit / 2);
-        Ok(Self { limit, for_rows, threads, spill_dir: settings.spill_dir.clone() })
+        Ok(Self { limit, for_rows, threads, columns, spill_dir: settings.spill_dir.clone() })
     }
 
     /// The whole limit, in bytes.
@@ -87,7 +88,9 @@ impl MemoryBudget {
 
     /// About how large a batch of rows should be.
     pub fn batch_bytes(&self) -> usize {
-        (self.per_thread() / 16).min(4 << 20)
+        // Each array has its costs, so a wide table's batch still has thousands of rows where the memory allows it.
+        let ample = (self.columns * (64 << 10)).max(4 << 20);
+        (self.per_thread() / 16).min(ample)
     }
 
     pub(crate) fn decode_budget(&self) -> DecodeBudget {

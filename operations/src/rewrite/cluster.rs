@@ -221,7 +221,7 @@ impl Clusterer<'_> {
                 FileContent::EndOfRowGroup => writer.end_row_group(),
             };
             if lanes_per_file > 1 {
-                self.resources.pool.in_order(lanes_per_file, file_cells, arrange, |contents| {
+                self.resources.pool.in_order(lanes_per_file, 1, file_cells, arrange, |contents| {
                     for content in contents {
                         write(content?)?;
                     }

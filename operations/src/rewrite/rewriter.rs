@@ -22,6 +22,9 @@ use super::spec::ClusteringSpec;
 /// A cautious guess at how much larger rows are in memory than in a file.
 const EXPANSION: u64 = 10;
 
+/// Encoding is slower than decoding, so more would only wait.
+const BATCHES_AHEAD: usize = 4;
+
 /// Reads groups of a table's files and writes their rows anew, as a [`ClusteringSpec`] says.
 pub(crate) struct Rewriter<'a> {
     pub(super) table: &'a TableInfo,
@@ -127,7 +130,7 @@ impl<'a> Rewriter<'a> {
             Ok(())
         };
         let parts = self.reader.load(budget.lanes, files.parts().map(|part| (part, self.whole_rows())));
-        let written = self.resources.pool.in_order(budget.lanes, parts, read, |batches| {
+        let written = self.resources.pool.in_order(budget.lanes, BATCHES_AHEAD, parts, read, |batches| {
             let mut writer = self.output.writer(partition, self.spec.sizing);
             for batch in batches {
                 writer.write(batch?)?;

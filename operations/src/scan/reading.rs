@@ -17,6 +17,9 @@ use super::ScanOptions;
 use crate::listing::{bind, judge, matching_files, total_rows};
 use crate::workload::record;
 
+/// A thread is idle once it is this far ahead of the part before its own, so it is about a whole part.
+const BATCHES_AHEAD: usize = 32;
+
 pub(super) struct ReadPlan {
     filter: Option<Arc<Filter>>,
     /// False if no statistic is trusted.
@@ -132,7 +135,7 @@ impl ReadPlan {
             part.read(project).map(drop)
         };
         let lanes = resources.pool.threads();
-        resources.pool.in_order(lanes, reader.load(lanes, requests), produce, |batches| {
+        resources.pool.in_order(lanes, BATCHES_AHEAD, reader.load(lanes, requests), produce, |batches| {
             let outcome = give_first_rows(batches, limit, sink);
             reader.abandon();
             outcome

@@ -1,6 +1,7 @@
 //! Writing rows, in their order and in bounded memory, as one commit.
 
 mod partitioned;
+mod routing;
 
 use std::sync::Arc;
 
@@ -25,6 +26,9 @@ use crate::commit::{commit, commit_files, require_writable};
 use crate::ownership::Ownership;
 use crate::rewrite::ClusteringSpec;
 use partitioned::write_partitioned;
+
+/// How far the conversion of the input runs ahead of its encoding.
+const BATCHES_AHEAD: usize = 2;
 
 /// How to write rows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -151,6 +155,7 @@ fn write_files(
     resources.progress.begin("Writing", None);
     resources.pool.in_order(
         1,
+        BATCHES_AHEAD,
         [rows].into_iter(),
         |rows, sink| conform(table, resources, rows, sink),
         |batches| {

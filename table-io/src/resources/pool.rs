@@ -28,7 +28,7 @@ impl CpuPool {
             thread_count: memory.threads(),
             threads: OnceLock::new(),
             stop,
-            batches_ahead: (memory.per_thread() / 4 / memory.batch_bytes()).clamp(1, 32),
+            batches_ahead: (memory.per_thread() / 4 / memory.batch_bytes()).max(1),
         }
     }
 
@@ -77,16 +77,17 @@ impl CpuPool {
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
 
-    /// Produces the batches of `lanes` items at a time, a bounded way ahead of `consume`, which sees
-    /// them in order and may stop early.
+    /// Produces the batches of `lanes` items at a time, ahead of `consume`, which sees them in order and may stop
+    /// early. For each lane, `ahead` batches may wait, or as many as the memory allows.
     pub fn in_order<T, B: Send, U>(
         &self,
         lanes: usize,
+        ahead: usize,
         items: impl Iterator<Item = T> + Send,
         produce: impl Fn(T, Sink<B>) -> Result<()> + Sync,
         consume: impl FnOnce(&mut dyn Iterator<Item = Result<B>>) -> Result<U>,
     ) -> Result<U> {
-        let batches = OrderedBatches::new(lanes, lanes * self.batches_ahead);
+        let batches = OrderedBatches::new(lanes, lanes * ahead.min(self.batches_ahead));
         let items = Mutex::new(Some(items));
         let span = Span::current();
         let next_item = || {

@@ -10,9 +10,9 @@ use skipping_core::predicate::ValueRange;
 use skipping_core::value::Value;
 use uuid::Uuid;
 
+use crate::configuration::MergePolicy;
 use crate::deletes::Survivors;
 use crate::manifest::{Entry, ManifestWriter, Status, write_list};
-use crate::merge::MergePolicy;
 use crate::metadata::{Snapshot, Update};
 use crate::schema;
 use crate::summary::{AUTOMATIC_NOTE, Summary, ZORDER_BY_NOTE};
@@ -204,7 +204,11 @@ impl<'a> NextSnapshot<'a> {
         let new_count = self.manifests.iter().filter(|manifest| manifest.content == content).count();
         let policy = MergePolicy::of(&table.info.properties)?;
         for bin in policy.bins(table.live_manifests(content).await?, new_count, MANIFEST_ENTRIES as u64) {
-            if bin.len() == 1 {
+            // The values of a partition field that we do not know could not be written again.
+            let is_known =
+                table.spec(bin[0].partition_spec_id).is_ok_and(|spec| spec.fields.iter().all(|own| own.is_known));
+            let is_encrypted = bin.iter().any(|manifest| manifest.key_metadata.is_some());
+            if bin.len() == 1 || !is_known || is_encrypted {
                 self.manifests.extend(bin);
                 continue;
             }

@@ -11,7 +11,6 @@ use skipping_core::schema::{ColumnId, Schema};
 
 use crate::create::FORMAT_VERSION;
 use crate::format::FORMAT;
-use crate::merge::{MERGE_ENABLED, MergePolicy};
 use crate::{metrics, schema};
 
 pub(crate) const OBJECT_STORAGE: &str = "write.object-storage.enabled";
@@ -29,6 +28,7 @@ const BLOOM_FALSE_POSITIVES: &str = "write.parquet.bloom-filter-fpp.column.";
 const BLOOM_DISTINCT_VALUES: &str = "write.parquet.bloom-filter-ndv.column.";
 const DICTIONARY: &str = "write.parquet.dict-encoding-enabled.column.";
 const STATISTICS: &str = "write.parquet.stats-enabled.column.";
+const MERGE_ENABLED: &str = "commit.manifest-merge.enabled";
 
 /// The keys, and the starts of keys, whose values are flags.
 const FLAGS: [&str; 7] =
@@ -120,6 +120,27 @@ pub(crate) fn is_metadata_zipped(properties: &Properties) -> Result<bool> {
 pub(crate) fn previous_versions(properties: &Properties) -> Result<usize> {
     let count = read(properties, PREVIOUS_VERSIONS, "a whole number", |text| text.parse::<i32>().ok())?;
     Ok(count.map_or(DEFAULT_PREVIOUS_VERSIONS, |count| count.max(1) as usize))
+}
+
+/// A table's `commit.manifest*` properties, with Java's defaults.
+pub(crate) struct MergePolicy {
+    pub(crate) is_enabled: bool,
+    pub(crate) min_count: i32,
+    pub(crate) target_bytes: i64,
+}
+
+impl MergePolicy {
+    pub(crate) fn of(properties: &Properties) -> Result<Self> {
+        let min_count =
+            read(properties, "commit.manifest.min-count-to-merge", "a whole number", |text| text.parse().ok())?;
+        let target_bytes =
+            read(properties, "commit.manifest.target-size-bytes", "a whole number", |text| text.parse().ok())?;
+        Ok(Self {
+            is_enabled: flag(properties, MERGE_ENABLED).unwrap_or(true),
+            min_count: min_count.unwrap_or(100),
+            target_bytes: target_bytes.unwrap_or(8 << 20),
+        })
+    }
 }
 
 /// Whether a metadata file is deleted once it is no longer listed.

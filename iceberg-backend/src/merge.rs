@@ -1,33 +1,11 @@
 //! Which manifests an append merges, so that their number does not grow with every commit.
 
 use iceberg::spec::ManifestFile;
-use skipping_core::error::Result;
-use skipping_core::properties::{Properties, read};
 
+use crate::configuration::MergePolicy;
 use crate::manifest::live_file_count;
 
-pub(crate) const MERGE_ENABLED: &str = "commit.manifest-merge.enabled";
-
-/// A table's `commit.manifest*` properties, with Java's defaults.
-pub(crate) struct MergePolicy {
-    is_enabled: bool,
-    min_count: i32,
-    target_bytes: i64,
-}
-
 impl MergePolicy {
-    pub(crate) fn of(properties: &Properties) -> Result<Self> {
-        let min_count =
-            read(properties, "commit.manifest.min-count-to-merge", "a whole number", |text| text.parse().ok())?;
-        let target_bytes =
-            read(properties, "commit.manifest.target-size-bytes", "a whole number", |text| text.parse().ok())?;
-        Ok(Self {
-            is_enabled: properties.get(MERGE_ENABLED).is_none_or(|text| text.eq_ignore_ascii_case("true")),
-            min_count: min_count.unwrap_or(100),
-            target_bytes: target_bytes.unwrap_or(8 << 20),
-        })
-    }
-
     /// Runs of manifests that each become one, newest first as the manifests are.
     ///
     /// Runs are filled from the oldest manifest on, so that only the newest is short. That one waits until it has

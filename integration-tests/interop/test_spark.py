@@ -242,6 +242,28 @@ def test_feature(name, spark, warehouse, settings):
     table.assert_same_rows()
 
 
+@pytest.mark.parametrize("version", ["1", "2", "3"])
+def test_merged_manifests_keep_deletes_and_row_ids(version, spark, warehouse):
+    table = Shared(spark, warehouse, f"merged_v{version}", "iceberg")
+    properties = {"format-version": version, "commit.manifest-merge.enabled": "false"}
+    table.create(
+        "id BIGINT, kind STRING", "PARTITIONED BY (kind)", properties if version == "1" else MERGE_ON_READ | properties
+    )
+    for first in (0, 10, 20):
+        table.sql(f"INSERT INTO {{}} SELECT id, concat('k', id % 2) FROM range({first}, {first + 10}, 1, 1)")
+        table.sql(f"DELETE FROM {{}} WHERE id = {first + 3}")
+    merging = "'commit.manifest-merge.enabled' = 'true', 'commit.manifest.min-count-to-merge' = '2'"
+    table.sql(f"ALTER TABLE {{}} SET TBLPROPERTIES ({merging})")
+    row_ids = "_row_id, _last_updated_sequence_number" if version == "3" else ""
+    rows = table.everything(row_ids)
+    lakeskip.write(table.folder, pa.table({"id": [100], "kind": ["k0"]}))
+    after = table.everything(row_ids)
+    assert [row for row in after if '"id":100' not in row[0]] == rows
+    assert len({row[1:2] or row for row in after}) == 28
+    assert table.sql("SELECT * FROM {}.manifests").count() == (2 if version == "1" else 3)
+    table.assert_same_rows()
+
+
 def test_generated_and_identity_columns(spark, warehouse):
     table = Shared(spark, warehouse, "generated", "delta")
     table.create("id BIGINT GENERATED ALWAYS AS IDENTITY, n INT, twice INT GENERATED ALWAYS AS (n * 2)")

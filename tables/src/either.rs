@@ -38,10 +38,12 @@ impl TableSource for EitherFormat {
         partition_by: &[String],
         properties: Properties,
     ) -> Result<Arc<DynBackend>> {
-        if IcebergSource::is_at(&self.0).await? {
+        let delta = DeltaSource::new(self.0.clone());
+        let (has_delta_log, has_iceberg_metadata) = futures::try_join!(delta.exists(), IcebergSource::is_at(&self.0))?;
+        if has_iceberg_metadata && !has_delta_log {
             return IcebergSource::new(self.0.clone()).draft(fields, partition_by, properties).await;
         }
-        DeltaSource::new(self.0.clone()).draft(fields, partition_by, properties).await
+        delta.draft(fields, partition_by, properties).await
     }
 
     fn describe(&self) -> String {

@@ -13,6 +13,7 @@ on_both_formats!(
     a_small_file_is_fetched_once,
     a_selective_scan_fetches_only_the_pages_that_it_needs,
     a_limit_stops_fetching,
+    a_footer_longer_than_its_file_is_named,
     a_table_that_is_made_again_is_not_taken_for_the_old_one,
 );
 
@@ -112,6 +113,17 @@ async fn a_limit_stops_fetching(lake: Lake) {
     assert_eq!(scan(&table, even.clone().with_limit(7)).await, scan(&lake.open().await, even).await[..7]);
 }
 
+async fn a_footer_longer_than_its_file_is_named(lake: Lake) {
+    let table = lake.write(events(0..10), WriteOptions::default()).await;
+    let path = table.files(None).await.unwrap().files.remove(0).path;
+    let mut content = lake.storage.read(&path).await.unwrap().to_vec();
+    let length_at = content.len() - 8;
+    content[length_at..length_at + 4].copy_from_slice(&(length_at as u32 + 1).to_le_bytes());
+    lake.storage.write(&path, content.into()).await.unwrap();
+    let rows = table.scan(ScanOptions::default()).await.unwrap().into_batches().await;
+    assert_fails(rows, ErrorKind::Corrupt, &path);
+}
+
 async fn a_table_that_is_made_again_is_not_taken_for_the_old_one(lake: Lake) {
     let mut table = lake.write(events(0..10), WriteOptions::default()).await;
     scan(&table, ScanOptions::default()).await;
@@ -187,4 +199,25 @@ async fn an_iceberg_rewrite_opens_only_the_manifests_of_its_partitions() {
     let manifests = names.iter().filter(|name| name.ends_with(".avro") && !name.starts_with("snap-"));
     assert_eq!(manifests.count(), 2 + 2, "two are read, and two written: {names:?}");
     assert_eq!(lake.rows().await, rows);
+}
+
+#[tokio::test]
+async fn manifests_with_an_unknown_transform_are_never_merged() {
+    let lake = Lake::new(Format::Iceberg);
+    let properties = [("commit.manifest.min-count-to-merge".into(), "1000".into())].into();
+    lake.write(events(0..5), partitioned_by(&["kind"]).with_properties(properties)).await;
+    lake.write(events(5..10), WriteOptions::default()).await;
+    let change = |content: Vec<u8>| {
+        let mut metadata: serde_json::Value = serde_json::from_slice(&content).unwrap();
+        metadata["partition-specs"][0]["fields"][0]["transform"] = "novel".into();
+        metadata["partition-specs"].as_array_mut().unwrap().push(serde_json::json!({"spec-id": 1, "fields": []}));
+        metadata["default-spec-id"] = 1.into();
+        metadata.to_string().into_bytes()
+    };
+    lake.tamper("metadata/v2.metadata.json", change).await;
+    lake.write(events(10..15), WriteOptions::default()).await;
+    lake.write(events(15..20), WriteOptions::default()).await;
+    let script = Arc::new(Script::default());
+    assert_eq!(script.on(&lake).rows().await, sorted(lines(&events(0..20))));
+    assert_eq!(script.take_count(".avro"), 1 + 4);
 }

@@ -18,7 +18,7 @@ async fn late_filters_give_the_same_rows_in_the_same_order(lake: Lake) {
     let rows = batch([
         ("id", longs(0..ROWS)),
         ("kind", Arc::new((0..ROWS).map(kind).collect::<StringArray>())),
-        ("mode", strings((0..ROWS).map(|row| ["air", "rail", "sea"][(row * row / 5) as usize % 3]))),
+        ("mode", strings((0..ROWS).map(|row| ["air", "rail", "sea"][scattered(row, 2) as usize % 3]))),
         ("rare", Arc::new((0..ROWS).map(rare).collect::<Int64Array>())),
         ("text", strings((0..ROWS).map(|row| format!("{:x}", scattered(row, 3))))),
     ]);

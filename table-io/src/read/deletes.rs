@@ -12,6 +12,7 @@ use roaring::RoaringTreemap;
 use skipping_core::backend::{EqualityDeletes, EqualitySeries};
 use skipping_core::error::{Error, Result};
 use skipping_core::schema::{Field, Schema, Type};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::file::ParquetFile;
 use super::remote::Remote;
@@ -100,7 +101,6 @@ pub(super) struct DeletedKeys {
 }
 
 impl EqualityIndex {
-    /// Reads those of the files that are not read yet. One that fails halfway is read again, to the same effect.
     pub(super) async fn load(
         &self,
         storage: &Storage,
@@ -116,22 +116,38 @@ impl EqualityIndex {
             })
         };
         let loaded = lock(&self.0).entry(Arc::as_ptr(&deletes.series).addr()).or_insert_with(unread).clone();
-        let mut files_read = loaded.files_read.lock().await;
-        let files = &loaded.series.files;
-        let open = |place: usize| DeleteFile::open(storage, io, &files[place].location, files[place].bytes);
-        let mut opened = stream::iter(*files_read..deletes.count).map(open).buffered(io.most_requests());
+        // A task of its own, since others wait for its lock, and the job that asks may not be run for a long time.
+        AbortOnDropHandle::new(io.spawn(loaded.clone().read_up_to(deletes.count, storage.clone(), io.clone())))
+            .await??;
+        Ok(DeletedKeys { loaded, files: deletes.count })
+    }
+}
+
+impl LoadedSeries {
+    /// Reads those of the files that are not read yet. One that fails halfway is read again, to the same effect.
+    async fn read_up_to(self: Arc<Self>, count: usize, storage: Storage, io: IoBridge) -> Result<()> {
+        let mut files_read = self.files_read.lock().await;
+        let files = &self.series.files;
+        let open = |place: usize| DeleteFile::open(&storage, &io, &files[place].location, files[place].bytes);
+        let mut opened = stream::iter(*files_read..count).map(open).buffered(io.most_requests());
         while let Some(file) = opened.try_next().await? {
-            file.read(&loaded.schema, &mut |batch| {
-                let keys = keys_of(&loaded.schema, &batch)?;
-                let mut newest_delete = loaded.newest_delete.write().unwrap_or_else(PoisonError::into_inner);
-                for key in &keys {
-                    newest_delete.entry(key.data().into()).or_insert(*files_read);
-                }
-                Ok(())
-            })?;
+            let series = self.clone();
+            let place = *files_read;
+            tokio::task::spawn_blocking(move || series.add_keys(&file, place)).await??;
             *files_read += 1;
         }
-        Ok(DeletedKeys { loaded: loaded.clone(), files: deletes.count })
+        Ok(())
+    }
+
+    fn add_keys(&self, file: &DeleteFile, place: usize) -> Result<()> {
+        file.read(&self.schema, &mut |batch| {
+            let keys = keys_of(&self.schema, &batch)?;
+            let mut newest_delete = self.newest_delete.write().unwrap_or_else(PoisonError::into_inner);
+            for key in &keys {
+                newest_delete.entry(key.data().into()).or_insert(place);
+            }
+            Ok(())
+        })
     }
 }
 

@@ -11,8 +11,9 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
 };
 use parquet::basic::Type as PhysicalType;
+use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
+    ColumnChunkMetaData, FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
 };
 use skipping_core::error::{Error, Result};
 use skipping_core::schema::Field;
@@ -56,6 +57,13 @@ impl ParquetFile {
     }
 
     pub(super) async fn with_held(remote: Remote, mut held: HeldBytes) -> Result<Self> {
+        // The decoder would panic on a footer that is longer than the file.
+        let tail = remote.size.saturating_sub(FOOTER_SIZE as u64)..remote.size;
+        remote.complete(&mut held, vec![tail.clone()]).await?;
+        let footer_bytes = FooterTail::try_from(&held.get(tail.clone()).unwrap_or_default()[..])?.metadata_length();
+        if footer_bytes as u64 > tail.start {
+            return Err(past_the_end());
+        }
         let decoder = ParquetMetaDataPushDecoder::try_new(remote.size)?.with_page_index_policy(PageIndexPolicy::Skip);
         let metadata = decode_metadata(decoder, &remote, &mut held).await?;
         let mut starts = vec![0u64];
@@ -92,6 +100,16 @@ impl ParquetFile {
     pub(super) fn data_end(&self) -> u64 {
         let chunks = self.metadata().row_groups().iter().flat_map(RowGroupMetaData::columns);
         chunks.filter_map(|chunk| Some(chunk_range(chunk).ok()?.end)).max().unwrap_or(0)
+    }
+
+    /// Fails if a row group claims more rows than it has values. A bit for each might not fit in memory.
+    pub(super) fn require_plausible_row_counts(&self) -> Result<()> {
+        let is_plausible =
+            |group: &RowGroupMetaData| group.columns().iter().any(|own| own.num_values() >= group.num_rows());
+        if self.metadata().row_groups().iter().all(is_plausible) {
+            return Ok(());
+        }
+        Err(Error::corrupt("a row group claims more rows than it has values"))
     }
 
     pub(super) fn row_count(&self) -> u64 {

@@ -71,10 +71,11 @@ impl<'a> Opener<'a> {
         file.bytes <= 2 * request_cost(self.backend.storage())
     }
 
-    /// About what an open file takes, beside the bytes that are held of it.
+    /// About what an open file takes, beside the bytes that are held of it, if each part is a row group.
     pub(super) fn memory_when_open(&self, file: &DataFile) -> u64 {
         let deleted_rows = file.deletes.position_count.unwrap_or(0);
-        self.table().schema.columns().len() as u64 * PARSED_COLUMN_BYTES + deleted_rows.saturating_mul(2).min(1 << 20)
+        let chunks = self.table().schema.columns().len() * FilePart::of([file]).count();
+        chunks as u64 * PARSED_COLUMN_BYTES + deleted_rows.saturating_mul(2).min(1 << 20)
     }
 
     pub(super) async fn footer<'s>(

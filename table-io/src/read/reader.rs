@@ -183,6 +183,10 @@ impl<'a> Reader<'a> {
         let (plain, deleted_rows, deleted_keys) =
             try_join3(opener.footer(file, &part.shared, tail_bytes), by_position, try_join_all(by_key)).await?;
 
+        if opens_it {
+            let underestimate = (plain.metadata().memory_size() as u64).saturating_sub(opener.memory_when_open(file));
+            turn.reserve(underestimate).await;
+        }
         let origin = opener.origin(file, plain)?;
         if let Some(absent) = self.absent
             && part.index == 0
@@ -206,6 +210,7 @@ impl<'a> Reader<'a> {
             if file.deletes.position_count.is_some() && deleted.max().is_some_and(|last| last >= plain.row_count()) {
                 return Err(Error::corrupt("its deletion vector names rows past its end"));
             }
+            plain.require_plausible_row_counts()?;
             sieve.narrow(|rows| rows.without(deleted));
         }
 

@@ -242,6 +242,8 @@ def test_ctrl_c_stops_an_operation_while_other_threads_run(minio):
                 table.optimize(zorder_by="key", max_rows_per_file=100)
             assert minio.names(path) == before
             first, is_writing = threading.Lock(), False
+            # The open table has kept its small files.
+            table = lakeskip.open(path, storage_options=minio.options | {"aws_endpoint": proxy.address})
             # The reader stops with an error of its own, and forgiving that does not swallow the Ctrl-C.
             with pytest.raises(KeyboardInterrupt) as raised, contextlib.suppress(pa.ArrowException):
                 pa.table(table.scan())

@@ -101,10 +101,10 @@ def test_a_stray_delta_log_never_starts_a_second_iceberg_table(tmp_path):
     properties = {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "1"}
     lakeskip.write(tmp_path, data.events(0, 1), format="iceberg", properties=properties)
     for start in (1, 2, 3):
-        lakeskip.write(tmp_path, data.events(start, start + 1))
+        lakeskip.write(tmp_path, data.events(start, 1))
     metadata = sorted((tmp_path / "metadata").iterdir())
     (tmp_path / "_delta_log").mkdir()
     (tmp_path / "_delta_log/notes.txt").write_text("")
-    lakeskip.write(tmp_path, data.events(4, 5))
+    lakeskip.write(tmp_path, data.events(4, 1))
     assert sorted((tmp_path / "metadata").iterdir()) == metadata
     assert pa.table(lakeskip.open(tmp_path).scan())["id"].to_pylist() == [4]

@@ -28,6 +28,7 @@ struct ConnectArguments<'py> {
     catalog_options: Properties,
     #[pyo3(default)]
     threads: Option<NonZeroUsize>,
+    #[pyo3(default)]
     max_requests: Option<NonZeroUsize>,
     #[pyo3(default)]
     memory_limit: Option<Bound<'py, PyAny>>,

@@ -1,5 +1,6 @@
 """An HTTP proxy in front of a real server on loopback, to count requests and to lose some."""
 
+import contextlib
 import http.client
 import threading
 from collections.abc import Callable
@@ -46,7 +47,9 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in reply[1]:
                 if name.lower() not in ("connection", "transfer-encoding"):
                     self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(reply[2])
+            # A client hangs up on a request that it no longer needs.
+            with contextlib.suppress(ConnectionError):
+                self.end_headers()
+                self.wfile.write(reply[2])
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _relay

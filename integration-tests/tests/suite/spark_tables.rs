@@ -3,9 +3,11 @@
 //! Each of Spark's commits is also a rival. The table is put back to the version before it, and the
 //! commit appears between our plan and our commit.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use operations::api::*;
+use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 use serde_json::Value as Json;
 
 use crate::lake::*;
@@ -57,13 +59,47 @@ async fn the_parts_of_a_plan_apply_deletes() {
             let plan = lake.open().await.plan_scan(ScanOptions::default().with_columns(["id", "kind"])).await.unwrap();
             has_seen_deletes |= plan.files().iter().any(DataFile::has_deletes);
             let mut rows = Vec::new();
-            for part in plan.split(std::num::NonZeroUsize::MAX).iter().rev() {
+            for part in plan.split(NonZeroUsize::MAX).iter().rev() {
                 rows.extend(part.read().into_batches().await.unwrap().iter().flat_map(crate::lake::lines));
             }
             assert_eq!(sorted(rows), sorted(step.rows.clone()), "{}", step.change);
         }
         assert!(has_seen_deletes);
     }
+}
+
+/// Parts that wait for the same deletes must not hold the only request, or the only thread.
+#[tokio::test]
+async fn deletes_are_read_with_one_thread_and_one_request() {
+    let settings = Settings::default().with_threads(NonZeroUsize::MIN).with_max_requests(NonZeroUsize::MIN);
+    for fixture in ["delta", "iceberg_v2", "iceberg_v3"].map(Fixture::named) {
+        for (place, step) in fixture.steps.iter().enumerate() {
+            let lake = fixture.at(place).await;
+            let table = lake.open().await.with_settings(settings.clone());
+            let rows = scan(&table, ScanOptions::default().with_columns(["id", "kind"])).await;
+            assert_eq!(sorted(rows), step.rows, "{}", step.change);
+        }
+    }
+}
+
+/// A deletion vector is applied with a bit for each row that the footer claims.
+#[tokio::test]
+async fn a_footer_with_an_absurd_row_count_is_named() {
+    let lake = Fixture::named("delta").at(2).await;
+    let table = lake.open().await;
+    let plan = table.plan_scan(ScanOptions::default()).await.unwrap();
+    let location = &plan.files().iter().find(|file| file.has_deletes()).unwrap().location;
+    let content = lake.storage.read(location).await.unwrap();
+    let mut footer = ParquetMetaDataReader::new().parse_and_finish(&content).unwrap().into_builder();
+    for group in footer.take_row_groups() {
+        footer = footer.add_row_group(group.into_builder().set_num_rows(1 << 50).build().unwrap());
+    }
+    // Without its last byte, the old footer is not found at the size that the log records.
+    let mut content = content[..content.len() - 1].to_vec();
+    ParquetMetaDataWriter::new(&mut content, &footer.build()).finish().unwrap();
+    lake.storage.write(location, content.into()).await.unwrap();
+    let rows = table.scan(ScanOptions::default()).await.unwrap().into_batches().await;
+    assert_fails(rows, ErrorKind::Corrupt, "more rows than it has values");
 }
 
 async fn rows(lake: &Lake) -> Vec<String> {

@@ -15,6 +15,7 @@ use skipping_core::schema::{Field, Schema, Type};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::file::ParquetFile;
+use super::key_map::KeyMap;
 use super::remote::Remote;
 use super::unreadable;
 use crate::convert::Origin;
@@ -91,7 +92,7 @@ struct LoadedSeries {
     /// Locked while more are read.
     files_read: tokio::sync::Mutex<usize>,
     /// The place in the series of the newest file that deletes each key.
-    newest_delete: RwLock<HashMap<Box<[u8]>, usize>>,
+    newest_delete: RwLock<KeyMap>,
 }
 
 /// The keys that the newest files of a series delete.
@@ -144,7 +145,7 @@ impl LoadedSeries {
             let keys = keys_of(&self.schema, &batch)?;
             let mut newest_delete = self.newest_delete.write().unwrap_or_else(PoisonError::into_inner);
             for key in &keys {
-                newest_delete.entry(key.data().into()).or_insert(place);
+                newest_delete.add(key.data(), place as u32);
             }
             Ok(())
         })
@@ -161,7 +162,8 @@ impl DeletedKeys {
     pub(super) fn survivors(&self, batch: &RecordBatch, among: &BooleanBuffer) -> Result<BooleanBuffer> {
         let keys = keys_of(&self.loaded.schema, batch)?;
         let newest_delete = self.loaded.newest_delete.read().unwrap_or_else(PoisonError::into_inner);
-        let is_deleted = |row| newest_delete.get(keys.row(row).data()).is_some_and(|&place| place < self.files);
+        let is_deleted =
+            |row| newest_delete.get(keys.row(row).data()).is_some_and(|place| (place as usize) < self.files);
         Ok(BooleanBuffer::collect_bool(among.len(), |row| among.value(row) && !is_deleted(row)))
     }
 }

@@ -5,6 +5,7 @@ mod choice;
 mod chunks;
 mod deletes;
 mod file;
+mod key_map;
 mod open;
 mod part;
 mod prune;

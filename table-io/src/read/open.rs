@@ -17,7 +17,7 @@ use super::unreadable;
 use crate::convert::{Calendar, Origin, field_id};
 use crate::resources::{Resources, Turn};
 use crate::source::DynBackend;
-use crate::storage::{FileKey, HeldBytes, total_length};
+use crate::storage::{FileKey, HeldBytes};
 
 /// About what a column takes in a footer with its page index, as stored and as parsed.
 const STORED_COLUMN_BYTES: u64 = 256;
@@ -215,10 +215,7 @@ impl<'a> Opener<'a> {
     async fn fetch_bloom_filters(&self, file: &ParquetFile, ranges: Vec<Range<u64>>, turn: &Turn) -> HeldBytes {
         let mut held = file.held.clone();
         let most_bytes = self.resources.memory.decode_budget().stored_bytes;
-        if let Some(ranges) = file.remote.plan(&held, ranges, most_bytes).filter(|ranges| !ranges.is_empty()) {
-            turn.reserve(total_length(&ranges)).await;
-            file.remote.fetch_into(&mut held, ranges).await.ok();
-        }
+        file.remote.fetch_ahead(&mut held, ranges, most_bytes, turn).await.ok();
         held
     }
 }

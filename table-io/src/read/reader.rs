@@ -11,13 +11,15 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 use futures::FutureExt;
 use futures::future::{join, join_all, try_join_all, try_join3};
+use roaring::RoaringTreemap;
 use skipping_core::backend::{DataFile, Lineage};
 use skipping_core::error::{Error, Result};
 use skipping_core::predicate::Filter;
 use skipping_core::schema::Field;
 
 use super::absent::AbsentColumns;
-use super::deletes::EqualityIndex;
+use super::deletes::{DeletedKeys, EqualityIndex};
+use super::file::ParquetFile;
 use super::open::{KeptRows, Opener};
 use super::part::{FilePart, FileSet, SharedFile};
 use super::remote::request_cost;
@@ -155,22 +157,21 @@ impl<'a> Reader<'a> {
         Reach { first_jobs, most_jobs, bytes: resources.memory.read_ahead_per_thread() * lanes as u64 }
     }
 
-    async fn load_part<'r>(
-        &'r self,
-        part: FilePart<'r>,
-        request: ReadRequest<'r>,
-        spare_bytes: u64,
-        turn: Turn,
-    ) -> Result<LoadedPart<'r>> {
+    /// Fetches the file's footer and its deletes together.
+    async fn open_part<'p>(
+        &self,
+        part: &'p FilePart<'_>,
+        request: &ReadRequest<'_>,
+        turn: &Turn,
+    ) -> Result<OpenPart<'p>> {
         let opener = self.opener;
         let Opener { backend, resources } = opener;
         let file = part.file;
-        let schema = &opener.table().schema;
-        let budget = resources.memory.decode_budget();
-
+        let all_fields = opener.table().schema.fields();
         let reads_it_all =
-            request.filter.is_none() && request.limit.is_none() && request.fields.starts_with(schema.fields());
-        let comes_whole = reads_it_all && part.count == 1 && file.bytes <= budget.stored_bytes;
+            request.filter.is_none() && request.limit.is_none() && request.fields.starts_with(all_fields);
+        let comes_whole =
+            reads_it_all && part.count == 1 && file.bytes <= resources.memory.decode_budget().stored_bytes;
         let tail_bytes = if comes_whole { file.bytes } else { opener.tail_bytes(file) };
         let opens_it = part.index == 0 && !part.shared.plain.initialized();
         turn.reserve(if opens_it { tail_bytes + opener.memory_when_open(file) } else { 0 }).await;
@@ -182,56 +183,76 @@ impl<'a> Reader<'a> {
         let by_key = series.iter().map(|deletes| self.equality.load(backend.storage(), &resources.io, deletes));
         let (plain, deleted_rows, deleted_keys) =
             try_join3(opener.footer(file, &part.shared, tail_bytes), by_position, try_join_all(by_key)).await?;
-
         if opens_it {
             let underestimate = (plain.metadata().memory_size() as u64).saturating_sub(opener.memory_when_open(file));
             turn.reserve(underestimate).await;
         }
+
+        let deleted_rows = deleted_rows.filter(|deleted| !deleted.is_empty());
+        if let Some(deleted) = deleted_rows {
+            if file.deletes.position_count.is_some() && deleted.max().is_some_and(|last| last >= plain.row_count()) {
+                return Err(Error::corrupt("its deletion vector names rows past its end"));
+            }
+            plain.require_plausible_row_counts()?;
+        }
+        Ok(OpenPart { plain, deleted_rows, deleted_keys })
+    }
+
+    async fn load_part<'r>(
+        &'r self,
+        part: FilePart<'r>,
+        request: ReadRequest<'r>,
+        spare_bytes: u64,
+        turn: Turn,
+    ) -> Result<LoadedPart<'r>> {
+        let opener = self.opener;
+        let file = part.file;
+        let OpenPart { plain, deleted_rows, deleted_keys } = self.open_part(&part, &request, &turn).await?;
         let origin = opener.origin(file, plain)?;
         if let Some(absent) = self.absent
             && part.index == 0
             && plain.row_count() > 0
         {
-            absent.note(backend, file, plain.footer.schema().fields(), &origin)?;
+            absent.note(opener.backend, file, plain.footer.schema().fields(), &origin)?;
         }
+
         let own_rows = if request.shares_row_groups { part.shared_rows(plain) } else { None };
         let own_groups = match &own_rows {
             Some(rows) => plain.groups_with(rows),
             None => part.row_groups(plain.metadata().num_row_groups()),
         };
         let (parquet, groups) = opener.kept_rows(&part, own_groups, plain, &origin, request.filter, &turn).await;
+        let budget = opener.resources.memory.decode_budget();
         let mut sieve = Sieve { file: parquet, origin, groups, budget, spare_bytes, turn };
         sieve.groups.retain(|group| group.rows.count() > 0);
         if let Some(own_rows) = own_rows.filter(|rows| !rows.is_empty()) {
             sieve.file.footer = opener.indexed(&part, plain, &sieve.origin, request.filter).await.footer.clone();
             sieve.narrow(|rows| rows.within(&own_rows));
         }
-        if let Some(deleted) = deleted_rows.filter(|deleted| !deleted.is_empty()) {
-            if file.deletes.position_count.is_some() && deleted.max().is_some_and(|last| last >= plain.row_count()) {
-                return Err(Error::corrupt("its deletion vector names rows past its end"));
-            }
-            plain.require_plausible_row_counts()?;
+        if let Some(deleted) = deleted_rows {
             sieve.narrow(|rows| rows.without(deleted));
         }
 
-        let conditions = request.filter.map(|filter| sieve.conditions(filter, schema, request.fields));
+        let conditions = request.filter.map(|filter| sieve.conditions(filter, &opener.table().schema, request.fields));
         let [mut first_tests, last_tests] = conditions.unwrap_or_default();
         first_tests.extend(deleted_keys.into_iter().map(|keys| sieve.not_deleted(keys)));
         sieve.apply(&first_tests, request.fields).await?;
 
-        let rows_left: u64 = sieve.groups.iter().map(|group| group.rows.count()).sum();
-        if let Some(mut wanted) = request.limit.filter(|&limit| limit < rows_left && last_tests.is_empty()) {
+        if let Some(limit) = request.limit.filter(|&limit| limit < sieve.row_count() && last_tests.is_empty()) {
             sieve.file.footer = opener.indexed(&part, plain, &sieve.origin, request.filter).await.footer.clone();
-            sieve.narrow(|rows| {
-                let first = rows.first(wanted);
-                wanted -= first.count();
-                first
-            });
+            sieve.keep_first(limit);
         }
         sieve.fetch(sieve.bytes_to_read(request.fields)?).await?;
         let sieve = if sieve.groups.is_empty() { None } else { Some(sieve) };
         Ok(LoadedPart { file, request, sieve, last_tests })
     }
+}
+
+/// A part's file, and the deletes that the read must apply.
+struct OpenPart<'a> {
+    plain: &'a ParquetFile,
+    deleted_rows: Option<&'a RoaringTreemap>,
+    deleted_keys: Vec<DeletedKeys>,
 }
 
 /// A part whose rows are chosen and whose bytes are at hand.

@@ -9,7 +9,7 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use skipping_core::error::{Error, Result};
 
-use crate::resources::{IoBridge, Request};
+use crate::resources::{IoBridge, Request, Turn};
 use crate::storage::{HeldBytes, Storage, merged, total_length};
 
 /// One connection to a bucket carries about 80 MB a second, so a longer range is fetched in pieces.
@@ -52,6 +52,21 @@ impl Remote {
         let exact = held.missing(wanted);
         let with_gaps = merged(exact.iter().cloned(), self.request_cost());
         [with_gaps, exact].into_iter().find(|ranges| total_length(ranges) <= most_bytes)
+    }
+
+    /// Fetches what is missing of `wanted` in a job's turn, or nothing if that is more than `most_bytes`.
+    pub(super) async fn fetch_ahead(
+        &self,
+        held: &mut HeldBytes,
+        wanted: Vec<Range<u64>>,
+        most_bytes: u64,
+        turn: &Turn,
+    ) -> Result<()> {
+        let Some(ranges) = self.plan(held, wanted, most_bytes).filter(|ranges| !ranges.is_empty()) else {
+            return Ok(());
+        };
+        turn.reserve(total_length(&ranges)).await;
+        self.fetch_into(held, ranges).await
     }
 
     /// Fetches what is missing of `wanted`.

@@ -70,12 +70,24 @@ impl<'a> Sieve<'a> {
         self.groups.retain(|group| !group.rows.ranges.is_empty());
     }
 
+    pub(super) fn row_count(&self) -> u64 {
+        self.groups.iter().map(|group| group.rows.count()).sum()
+    }
+
+    pub(super) fn keep_first(&mut self, mut wanted: u64) {
+        self.narrow(|rows| {
+            let first = rows.first(wanted);
+            wanted -= first.count();
+            first
+        });
+    }
+
     /// Keeps the rows that pass all tests. The caller goes on to read `fields`.
     pub(super) async fn apply(&mut self, tests: &[Test<'_>], fields: &[Field]) -> Result<()> {
         for (place, test) in tests.iter().enumerate() {
             let later = tests[place + 1..].iter().map(|later| self.bytes_to_test(later));
-            let wanted =
-                self.with_cheap_extras(self.bytes_to_test(test)?, later.chain([self.bytes_to_read(fields)]))?;
+            let last = std::iter::once_with(|| self.bytes_to_read(fields));
+            let wanted = self.with_cheap_extras(self.bytes_to_test(test)?, later.chain(last))?;
             self.fetch(wanted).await?;
             self.turn.spare_thread().await;
             for place in 0..self.groups.len() {
@@ -126,11 +138,7 @@ impl<'a> Sieve<'a> {
     pub(super) async fn fetch(&mut self, wanted: Vec<Range<u64>>) -> Result<()> {
         let ParquetFile { remote, held, .. } = &mut self.file;
         let room = self.budget.stored_bytes.saturating_sub(self.turn.reserved());
-        if let Some(ranges) = remote.plan(held, wanted, room).filter(|ranges| !ranges.is_empty()) {
-            self.turn.reserve(total_length(&ranges)).await;
-            remote.fetch_into(held, ranges).await?;
-        }
-        Ok(())
+        remote.fetch_ahead(held, wanted, room, &self.turn).await
     }
 
     fn passing_rows(&self, rows: &RowChoice, test: &Test) -> Result<RowChoice> {

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import advice
 import clustering
+import commands
+import deletes
 import distant
 import planning
 import scans
@@ -29,6 +31,8 @@ BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
     "queries": skipping.queries,
     "scans": scans.on_disk,
     "scan-shapes": shapes.scans_of_shapes,
+    "scan-deletes": deletes.scans_with_deletes,
+    "commands": commands.through_each_interface,
     "distant-scans": scans.on_a_distant_store,
     "distant-upkeep": distant.upkeep,
     "advice": advice.against_every_set,

@@ -23,9 +23,9 @@ def shape(name: str) -> Callable[[Callable[[Path], None]], None]:
     return lambda write: SHAPES.update({name: write})
 
 
-def with_key(count: int, columns: dict[str, object]) -> pa.Table:
-    """`key` has each number below `count` once, in no order."""
-    return pa.table({"key": RANDOM.permutation(count)} | columns)
+def with_id(count: int, columns: dict[str, object]) -> pa.Table:
+    """`id` has each number below `count` once, in no order."""
+    return pa.table({"id": RANDOM.permutation(count)} | columns)
 
 
 def words(count: int, distinct: int) -> pa.Array:
@@ -34,14 +34,14 @@ def words(count: int, distinct: int) -> pa.Array:
 
 @shape("100 rows")
 def tiny(folder: Path) -> None:
-    write_deltalake(folder, with_key(100, {"text": words(100, 10)}))
+    write_deltalake(folder, with_id(100, {"text": words(100, 10)}))
 
 
 @shape("500 columns")
 def wide(folder: Path) -> None:
     for _ in range(4):
         columns: dict[str, object] = {f"c{number}": RANDOM.integers(1000, size=25_000) for number in range(500)}
-        write_deltalake(folder, with_key(25_000, columns), mode="append")
+        write_deltalake(folder, with_id(25_000, columns), mode="append")
 
 
 @shape("Structs and lists")
@@ -51,21 +51,21 @@ def nested(folder: Path) -> None:
         items = pa.StructArray.from_arrays([words(3 * count, 500), RANDOM.random(3 * count)], ["name", "price"])
         basket = pa.ListArray.from_arrays(np.arange(count + 1, dtype="int32") * 3, items)
         user = pa.StructArray.from_arrays([words(count, 10_000), RANDOM.integers(99, size=count)], ["name", "age"])
-        write_deltalake(folder, with_key(count, {"basket": basket, "user": user}), mode="append")
+        write_deltalake(folder, with_id(count, {"basket": basket, "user": user}), mode="append")
 
 
 @shape("Strings of 4 KB")
 def long_strings(folder: Path) -> None:
     for _ in range(4):
         write_deltalake(
-            folder, with_key(20_000, {"text": [RANDOM.bytes(2000).hex() for _ in range(20_000)]}), mode="append"
+            folder, with_id(20_000, {"text": [RANDOM.bytes(2000).hex() for _ in range(20_000)]}), mode="append"
         )
 
 
 @shape("One row group of 10 million rows")
 def huge_row_group(folder: Path) -> None:
     count = 10_000_000
-    rows = with_key(count, {"x": RANDOM.random(count), "y": RANDOM.random(count), "text": words(count, 1000)})
+    rows = with_id(count, {"x": RANDOM.random(count), "y": RANDOM.random(count), "text": words(count, 1000)})
     folder.mkdir()
     pq.write_table(rows, folder / "rows.parquet", row_group_size=count, write_page_index=True)
     convert_to_deltalake(folder)
@@ -73,8 +73,8 @@ def huge_row_group(folder: Path) -> None:
 
 QUERIES = [
     scans.Query("All rows", None, None),
-    scans.Query("Lookup", "key = 77", pl.col("key") == 77),
-    scans.Query("One row in ten", "key % 10 = 3", pl.col("key") % 10 == 3),
+    scans.Query("Lookup", "id = 77", pl.col("id") == 77),
+    scans.Query("One row in ten", "id % 10 = 3", pl.col("id") % 10 == 3),
 ]
 
 

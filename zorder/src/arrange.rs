@@ -3,9 +3,14 @@
 use arrow::array::ArrayRef;
 
 use crate::Result;
+use crate::fitted::{CutSearch, Points, some_of};
 use crate::keys::KeyColumn;
 use crate::split::{left_share, widest};
+use crate::tree::MAX_FITTED_DEPTH;
 use crate::tree::SplitTree;
+
+/// The rows that a cut for the queries is judged on, for each block that it leads to.
+const POINTS_PER_BLOCK: usize = 128;
 
 /// A batch's number, and a row in it.
 pub type Place = (u32, u32);
@@ -38,12 +43,25 @@ impl SplitTree {
         if parts <= 1 {
             return self.divide(keys, rows, smaller);
         }
-        let widths: Vec<f64> = (0..keys.len()).map(|key| self.rank_range(key, &keys[key], rows)).collect();
-        let left_rows = left_share(&widths, parts) * block.max(1);
-        keys[widest(&widths)].select(rows, left_rows);
+        let (key, left_parts) = self.cut_for_queries(keys, rows, parts).unwrap_or_else(|| {
+            let widths: Vec<f64> = (0..keys.len()).map(|key| self.rank_range(key, &keys[key], rows)).collect();
+            (widest(&widths), left_share(&widths, parts))
+        });
+        let left_rows = left_parts * block.max(1);
+        keys[key].select(rows, left_rows);
         let (left, right) = rows.split_at_mut(left_rows);
         self.divide(keys, left, blocks);
         self.divide(keys, right, blocks);
+    }
+
+    /// The key to cut and the parts that go left, if the sample's queries gain by any cut.
+    fn cut_for_queries(&self, keys: &[KeyColumn], rows: &[u32], parts: usize) -> Option<(usize, usize)> {
+        let reads = self.sample.reads.as_ref().filter(|_| parts <= MAX_FITTED_DEPTH)?;
+        let ranked = self.sample.keys.get(..keys.len())?;
+        let judged_rows = some_of(rows, POINTS_PER_BLOCK * parts);
+        let points = Points::new(keys.len(), &judged_rows, |key, row| ranked[key].coordinate_in(&keys[key], row));
+        // Blocks have exact sizes, so a cut cannot move to the edge of a run.
+        CutSearch::run(reads, &points, parts, &|_| None).map(|choice| (choice.key, choice.left_parts))
     }
 
     /// Zero only if the rows agree on the key, even where the sample is too coarse to tell them apart.

@@ -63,6 +63,23 @@ impl KeyColumn {
         }
     }
 
+    /// The bytes of a row, unless it is null or a number.
+    pub(crate) fn bytes_at(&self, row: u32) -> Option<&[u8]> {
+        if let Self::Bytes(values) = self { bytes(values, row) } else { None }
+    }
+
+    /// The number in a row, unless it is null or bytes. NaN counts as infinity.
+    pub(crate) fn number_at(&self, row: u32, is_float: bool) -> Option<f64> {
+        let Self::Numbers(values) = self else { return None };
+        match values[row as usize] {
+            NULL => None,
+            i128::MAX => Some(f64::INFINITY),
+            order if is_float => Some(f64::from_bits(order.unsigned_abs() as u64) * order.signum() as f64),
+            // Far quicker than the same from 128 bits.
+            number => Some(i64::try_from(number).map_or_else(|_| number as f64, |small| small as f64)),
+        }
+    }
+
     /// The rows with the smallest and the largest value.
     pub(crate) fn extremes(&self, rows: &[u32]) -> Option<(u32, u32)> {
         match self {

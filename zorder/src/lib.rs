@@ -6,6 +6,8 @@
 //! widest remaining rank range, until a cell is one file. Walking the leaves in order is a Z-order
 //! walk over a grid fitted to the data, and the cells' boxes do not overlap.
 //!
+//! Given a [`Demand`], the tree instead takes each cut that saves those queries most rows.
+//!
 //! No global sort is needed:
 //!
 //! 1. offer the key columns to a [`Sample`], and build the [`SplitTree`];
@@ -30,13 +32,18 @@
 //! ```
 
 mod arrange;
+mod demand;
+mod fitted;
 mod keys;
 mod quality;
+mod ranks;
+mod reads;
 mod sample;
 mod split;
 mod tree;
 
 pub use arrange::Place;
+pub use demand::{Demand, KeyTest, KeyValue, Pattern, Spans, Zone};
 pub use quality::overlap_depth;
 pub use sample::Sample;
 pub use tree::{RowTargets, SplitTree};

@@ -1,4 +1,4 @@
-//! A uniform sample of key rows, and the ranks that it gives to values.
+//! A uniform sample of key rows.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -11,7 +11,10 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 
 use crate::Result;
+use crate::demand::Demand;
 use crate::keys::KeyColumn;
+use crate::ranks::RankedKey;
+use crate::reads::Reads;
 
 /// What ranking one sampled value costs, on top of the value itself.
 const RANKING_BYTES: usize = 64;
@@ -23,6 +26,7 @@ const RANKING_BYTES: usize = 64;
 pub struct Sample {
     max_bytes: usize,
     weights: Vec<u32>,
+    demand: Option<Demand>,
     state: Mutex<SampleState>,
 }
 
@@ -48,6 +52,7 @@ impl Sample {
         Self {
             max_bytes,
             weights: Vec::new(),
+            demand: None,
             state: Mutex::new(SampleState { threshold, rows_offered: 0, bytes: 0, chunks: Vec::new() }),
         }
     }
@@ -55,6 +60,11 @@ impl Sample {
     /// Has a tree cut each key this many times as finely as one of weight 1, which is the default.
     pub fn weighted(self, weights: &[u32]) -> Self {
         Self { weights: weights.to_vec(), ..self }
+    }
+
+    /// Has a tree choose its cuts by what they save these queries, wherever they save any.
+    pub fn fitted_to(self, demand: Option<Demand>) -> Self {
+        Self { demand, ..self }
     }
 
     /// Offers rows whose positions count up from `first_position`.
@@ -139,9 +149,10 @@ impl Sample {
         let weights = self.weights.into_iter().chain(std::iter::repeat(1));
         let mut ranked_keys = Vec::new();
         for (key, weight) in keys.iter().zip(weights) {
-            ranked_keys.push(RankedKey::new(KeyColumn::new(key)?, weight));
+            ranked_keys.push(RankedKey::new(KeyColumn::new(key)?, weight, key.data_type().is_floating()));
         }
-        Ok(RankedSample { keys: ranked_keys, positions, rows_offered })
+        let reads = self.demand.map(|demand| Reads::new(demand, &ranked_keys));
+        Ok(RankedSample { keys: ranked_keys, positions, rows_offered, reads })
     }
 }
 
@@ -183,49 +194,12 @@ pub(crate) struct RankedSample {
     pub(crate) keys: Vec<RankedKey>,
     pub(crate) positions: Vec<u64>,
     pub(crate) rows_offered: u64,
+    pub(crate) reads: Option<Reads>,
 }
 
 impl RankedSample {
     /// The share of the offered rows that were kept.
     pub(crate) fn rate(&self) -> f64 {
         self.positions.len().max(1) as f64 / self.rows_offered.max(1) as f64
-    }
-}
-
-/// The sampled values of one key, and their ranks.
-///
-/// The values 7, 3, 7, 9 have the ranks 1, 0, 1, 3. The run of rank 1 ends at 3.
-pub(crate) struct RankedKey {
-    pub(crate) values: KeyColumn,
-    pub(crate) weight: f64,
-    sorted_rows: Vec<u32>,
-    /// For each row, how many sampled values are smaller.
-    pub(crate) ranks: Vec<u32>,
-    /// For each rank in use, how many sampled values are smaller or equal.
-    pub(crate) run_ends: Vec<u32>,
-}
-
-impl RankedKey {
-    fn new(values: KeyColumn, weight: u32) -> Self {
-        let mut sorted_rows: Vec<u32> = (0..values.len() as u32).collect();
-        values.sort(&mut sorted_rows);
-        let mut ranks = vec![0; values.len()];
-        let mut run_ends = vec![0; values.len()];
-        let mut rank = 0;
-        for run in sorted_rows.chunk_by(|&a, &b| values.compare(a, &values, b).is_eq()) {
-            for &row in run {
-                ranks[row as usize] = rank;
-            }
-            run_ends[rank as usize] = rank + run.len() as u32;
-            rank += run.len() as u32;
-        }
-        Self { values, weight: weight.into(), sorted_rows, ranks, run_ends }
-    }
-
-    /// The middle of the ranks that any value would share with its equals in the sample.
-    pub(crate) fn middle_rank(&self, column: &KeyColumn, row: u32) -> f64 {
-        let below = self.sorted_rows.partition_point(|&sampled| self.values.compare(sampled, column, row).is_lt());
-        let through = self.sorted_rows.partition_point(|&sampled| self.values.compare(sampled, column, row).is_le());
-        (below + through) as f64 / 2.0
     }
 }

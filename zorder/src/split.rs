@@ -2,7 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use crate::sample::{RankedKey, RankedSample};
+use crate::fitted::{Choice, CutSearch, MAX_POINTS, Points, some_of};
+use crate::ranks::RankedKey;
+use crate::sample::RankedSample;
+
+/// The sampled rows that a cut for the queries is judged on, for each part that it leads to.
+const POINTS_PER_PART: usize = 512;
 
 /// Rows that compare below the sampled `row` go left.
 #[derive(Clone, Copy)]
@@ -11,6 +16,8 @@ pub(crate) struct Cut {
     pub(crate) row: u32,
     /// The cut lies inside a run of equal values, so the other keys and then the position decide.
     pub(crate) splits_run: bool,
+    /// The first of those other keys.
+    pub(crate) tie_key: usize,
 }
 
 /// A cut, and how it divides the sampled rows and the parts that they are to become.
@@ -65,10 +72,47 @@ pub(crate) fn split(sample: &RankedSample, rows: &mut [u32], parts: usize, sizes
     }
 
     let Candidate { key, division, splits_run, .. } = best;
+    cut_at(sample, rows, [key, key + 1], division, splits_run)
+}
+
+/// Splits as [`split`] does, but where the sample's queries gain most. `None` if they gain nothing.
+pub(crate) fn split_for_queries(
+    sample: &RankedSample,
+    rows: &mut [u32],
+    parts: usize,
+    sizes: &RangeInclusive<f64>,
+) -> Option<Split> {
+    let reads = sample.reads.as_ref()?;
+    let judged_rows = some_of(rows, MAX_POINTS.min(POINTS_PER_PART * parts));
+    let points = Points::new(sample.keys.len(), &judged_rows, |key, row| sample.keys[key].coordinate(row));
+    let parts_left_of_share =
+        |share: f64| parts_left_of((share * rows.len() as f64) as usize, rows.len(), parts, sizes);
+    let Choice { key, tie_key, left_parts, edge, .. } = CutSearch::run(reads, &points, parts, &parts_left_of_share)?;
+
+    // The edge lies at a slightly different share of all rows than of those that were judged.
+    let ranks = &sample.keys[key].ranks;
+    let at_run_edge = edge.and_then(|point| {
+        let border = ranks[judged_rows[point] as usize];
+        let left_rows = rows.iter().filter(|&&row| ranks[row as usize] < border).count();
+        let left_parts = parts_left_of(left_rows, rows.len(), parts, sizes)?;
+        Some(Division { left_rows, left_parts, right_parts: parts - left_parts })
+    });
+    let even = Division { left_rows: rows.len() * left_parts / parts, left_parts, right_parts: parts - left_parts };
+    Some(cut_at(sample, rows, [key, tie_key], at_run_edge.unwrap_or(even), at_run_edge.is_none()))
+}
+
+fn cut_at(
+    sample: &RankedSample,
+    rows: &mut [u32],
+    [key, tie_key]: [usize; 2],
+    division: Division,
+    splits_run: bool,
+) -> Split {
     let Division { left_rows, left_parts, right_parts } = division;
-    let sort_key = |row: u32| tie_order(key, sample.keys.len()).map(move |key| sample.keys[key].ranks[row as usize]);
+    let compared_keys = || std::iter::once(key).chain(tie_order(tie_key, sample.keys.len()));
+    let sort_key = |row: u32| compared_keys().map(move |key| sample.keys[key].ranks[row as usize]);
     rows.select_nth_unstable_by(left_rows, |&a, &b| sort_key(a).cmp(sort_key(b)).then(a.cmp(&b)));
-    let cut = Cut { key, row: rows[left_rows], splits_run };
+    let cut = Cut { key, row: rows[left_rows], splits_run, tie_key };
     Split { cut, left_rows, left_parts, right_parts }
 }
 
@@ -106,7 +150,7 @@ fn divide_evenly(rows: usize, widths: &[f64], parts: usize) -> Division {
     Division { left_rows: rows * left_parts / parts, left_parts, right_parts: parts - left_parts }
 }
 
-/// The keys in the order that they are compared by a cut on `key`: 1, 2, 0 for key 1 of three.
+/// The keys in the order in which they break a tie, from `key` on: 1, 2, 0 for key 1 of three.
 pub(crate) fn tie_order(key: usize, keys: usize) -> impl Iterator<Item = usize> {
     (key..keys).chain(0..key)
 }

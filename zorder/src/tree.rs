@@ -9,7 +9,7 @@ use arrow::array::ArrayRef;
 use crate::Result;
 use crate::keys::KeyColumn;
 use crate::sample::{RankedSample, Sample};
-use crate::split::{Cut, split, tie_order};
+use crate::split::{Cut, split, split_for_queries, tie_order};
 
 /// How far a part may outgrow its target to keep a run of equal values whole.
 const MAX_OVERSIZE: f64 = 1.2;
@@ -23,6 +23,9 @@ const MIN_CELL_FILL: f64 = 1.0 / 3.0;
 
 /// Where rows are too few to fill their files, a file may still have this share of an even one.
 const MIN_SHARE_OF_EVEN_FILE: f64 = 0.95;
+
+/// Cuts for queries may be very uneven. Below this depth they are even, which bounds the work of routing a row.
+pub(crate) const MAX_FITTED_DEPTH: usize = 48;
 
 /// The sizes that a [`SplitTree`] aims for.
 #[derive(Debug, Clone, Copy)]
@@ -133,24 +136,33 @@ impl SplitTree {
         let mut tree =
             Self { sample, targets, nodes: Vec::new(), files: Vec::new(), rows: Vec::new(), cell_borders: vec![0] };
         let files = file.parts(rows.len());
-        tree.grow(&mut rows, files, file, Some(cell));
+        tree.grow(&mut rows, files, file, Some(cell), 0);
         Self { rows, ..tree }
     }
 
     /// Adds the subtree that divides `rows` into `parts`, and gives the index of its root.
     ///
     /// With a `cell_size`, the parts are files, and each is divided again into cells. Without, the parts are cells.
-    fn grow(&mut self, rows: &mut [u32], parts: usize, size: PartSize, cell_size: Option<PartSize>) -> usize {
+    fn grow(
+        &mut self,
+        rows: &mut [u32],
+        parts: usize,
+        size: PartSize,
+        cell_size: Option<PartSize>,
+        depth: usize,
+    ) -> usize {
         let parts = parts.min(rows.len());
         let node = if parts > 1 {
-            let split = split(&self.sample, rows, parts, &(size.least..=size.capacity));
+            let sizes = size.least..=size.capacity;
+            let for_queries = (depth < MAX_FITTED_DEPTH).then(|| split_for_queries(&self.sample, rows, parts, &sizes));
+            let split = for_queries.flatten().unwrap_or_else(|| split(&self.sample, rows, parts, &sizes));
             let (left, right) = rows.split_at_mut(split.left_rows);
-            let left_child = self.grow(left, split.left_parts, size, cell_size);
-            let right_child = self.grow(right, split.right_parts, size, cell_size);
+            let left_child = self.grow(left, split.left_parts, size, cell_size, depth + 1);
+            let right_child = self.grow(right, split.right_parts, size, cell_size, depth + 1);
             Node::Branch { cut: split.cut, children: [left_child, right_child] }
         } else if let Some(cell) = cell_size {
             let first_cell = self.cells();
-            let root = self.grow(rows, cell.parts(rows.len()), cell, None);
+            let root = self.grow(rows, cell.parts(rows.len()), cell, None, depth);
             self.files.push(first_cell..self.cells());
             return root;
         } else {
@@ -233,7 +245,7 @@ impl SplitTree {
         if !cut.splits_run || order.is_ne() {
             return order;
         }
-        let by_keys = tie_order(cut.key, keys.len()).skip(1).map(compare_on).find(|order| order.is_ne());
+        let by_keys = tie_order(cut.tie_key, keys.len()).map(compare_on).find(|order| order.is_ne());
         by_keys.unwrap_or_else(|| position.cmp(&self.sample.positions[cut.row as usize]))
     }
 }

@@ -10,6 +10,7 @@ import clustering
 import commands
 import deletes
 import distant
+import layouts
 import planning
 import scans
 import shapes
@@ -35,6 +36,9 @@ BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
     "commands": commands.through_each_interface,
     "distant-scans": scans.on_a_distant_store,
     "distant-upkeep": distant.upkeep,
+    "layouts": layouts.rows_read,
+    "layout-times": layouts.query_times,
+    "moving-window": layouts.moving_window,
     "advice": advice.against_every_set,
     "planning": planning.open_and_prune,
     "report": planning.report,

@@ -19,7 +19,7 @@ pub use table_io::resources::{Cancellation, Executor, Progress, Settings};
 pub use table_io::source::TableSource;
 pub use table_io::storage::Storage;
 
-pub use crate::advise::{Advice, AdviseOptions, Evidence, TradeOff};
+pub use crate::advise::{Advice, AdviseOptions, Evidence, HeldOut, Queries, TradeOff};
 pub use crate::alter::AlterReport;
 pub use crate::analyze::{AnalyzeOptions, AnalyzeReport};
 pub use crate::distributed::Task;

@@ -3,8 +3,8 @@
 use skipping_core::backend::TableInfo;
 use skipping_core::error::{Error, Result};
 use skipping_core::properties::{
-    AUTO, CHOSEN, DEFAULT_TARGET_FILE_SIZE, Properties, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, listed_leaves,
-    lookup, parse_size, parse_weights,
+    AUTO, CHOSEN, DEFAULT_TARGET_FILE_SIZE, Properties, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_QUERIES, ZORDER_WEIGHTS,
+    listed_leaves, lookup, parse_size, parse_weights,
 };
 use skipping_core::property_change::{PropertyChange, check_key, check_list};
 use skipping_core::schema::ColumnId;
@@ -17,11 +17,15 @@ pub(crate) const ADOPTED: &str = "adopted";
 pub(crate) const RELEASED_VERSION: &str = "releasedVersion";
 pub(crate) const RELEASED_SORT_ORDER: &str = "releasedSortOrder";
 
+/// In [`CHOSEN`]: a file size that `maintain` stored because a user asked for it, and which is never outgrown.
+pub(crate) const ASKED_FILE_SIZE: &str = "askedFileSize";
+
 /// A table in a few large files has nothing to skip, so a size is chosen that gives about this many.
 const FILES_WANTED: u64 = 64;
 
-/// But no file gets smaller than this, unless the table's are already.
-const MIN_FILE_SIZE: u64 = 16 << 20;
+/// But below these sizes, on a disk and in a bucket, opening more files costs a query more than skipping saves it.
+const MIN_LOCAL_FILE_SIZE: u64 = 4 << 20;
+const MIN_DISTANT_FILE_SIZE: u64 = 32 << 20;
 
 /// A chosen size holds until the table calls for one this many times as large: 16 MiB, until 128 MiB would suit.
 const OUTGROWN: u64 = 8;
@@ -32,14 +36,17 @@ fn is_release(entry: &str) -> bool {
 
 /// The property that an entry of [`CHOSEN`] is about.
 fn property_of(entry: &str) -> &str {
-    if entry == ADOPTED || is_release(entry) { ZORDER_BY } else { entry }
+    match entry {
+        ADOPTED | RELEASED_VERSION | RELEASED_SORT_ORDER => ZORDER_BY,
+        ASKED_FILE_SIZE => ZORDER_FILE_SIZE,
+        property => property,
+    }
 }
 
-/// A size of clustered files, for so many bytes in files of this mean size. It is a power of two, and at least
-/// 64 KiB: 3 GiB over 64 files is 48 MiB, which gives 32 MiB.
-pub(crate) fn suitable_file_size(bytes: u64, mean_file_bytes: u64) -> u64 {
-    let smallest = mean_file_bytes.min(MIN_FILE_SIZE);
-    let size = (bytes / FILES_WANTED).clamp(smallest, DEFAULT_TARGET_FILE_SIZE).max(1 << 16);
+/// A size of clustered files for so many bytes. It is a power of two: 3 GiB over 64 files is 48 MiB, which gives 32 MiB.
+pub(crate) fn suitable_file_size(table: &TableInfo, bytes: u64) -> u64 {
+    let smallest = if table.is_local() { MIN_LOCAL_FILE_SIZE } else { MIN_DISTANT_FILE_SIZE };
+    let size = (bytes / FILES_WANTED).clamp(smallest, DEFAULT_TARGET_FILE_SIZE);
     1 << size.ilog2()
 }
 
@@ -88,6 +95,12 @@ pub(crate) fn hand_over_to_user(properties: &mut Properties, table: &TableInfo, 
         if was_recorded && ownership.is_set_by_maintain(key) {
             properties.remove(key);
         }
+    }
+    // Keys that a user names are cut evenly, unless the same change says otherwise.
+    let names_keys = is_named(ZORDER_BY) && lookup(properties, ZORDER_BY) != Some(AUTO);
+    if (names_keys || is_named(ZORDER_WEIGHTS)) && !is_named(ZORDER_QUERIES) {
+        chosen.remove(ZORDER_QUERIES);
+        properties.remove(ZORDER_QUERIES);
     }
     if chosen != before {
         store_chosen(properties, chosen);
@@ -183,6 +196,9 @@ impl<'a> Ownership<'a> {
 
     /// Whether `maintain` chose the file size for a table much smaller than one that `suitable` suits.
     pub(crate) fn has_outgrown_file_size(&self, suitable: u64) -> bool {
-        self.is_set_by_maintain(ZORDER_FILE_SIZE) && self.file_size().is_some_and(|size| suitable / OUTGROWN >= size)
+        let is_own = self.is_set_by_maintain(ZORDER_FILE_SIZE) && !self.is_set_by_maintain(ASKED_FILE_SIZE);
+        // A table of format version 1 does not say that a size was asked for, but no such size was ever chosen.
+        let could_be_chosen = |size: &u64| size.is_power_of_two() && *size >= 64 << 10;
+        is_own && self.file_size().filter(could_be_chosen).is_some_and(|size| suitable / OUTGROWN >= size)
     }
 }

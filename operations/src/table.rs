@@ -25,6 +25,7 @@ use crate::maintain::{MaintainOptions, MaintainReport, maintain};
 use crate::optimize::{OptimizeOptions, OptimizeReport, optimize};
 use crate::scan::{Scan, ScanOptions, ScanPlan, count};
 use crate::statement::Action;
+use crate::workload::Neighbours;
 use crate::write::{WriteOptions, WriteReport, append, draft};
 
 /// A table at one version.
@@ -37,6 +38,7 @@ pub struct Table {
     settings: Settings,
     /// Whether an old version was asked for, whose properties may no longer be the table's.
     is_pinned: bool,
+    neighbours: Option<Neighbours>,
 }
 
 /// What a statement gives.
@@ -66,7 +68,7 @@ impl Table {
         let backend = source.load(version).await?.ok_or_else(missing)?;
         // A source may have opened the table before.
         backend.storage().forget_files();
-        Ok(Self { backend, settings: Settings::default(), is_pinned: version.is_some() })
+        Ok(Self { backend, settings: Settings::default(), is_pinned: version.is_some(), neighbours: None })
     }
 
     /// Appends rows to a table, and creates it in the same commit if it does not exist.
@@ -81,7 +83,7 @@ impl Table {
             Some(existing) => existing,
             None => draft(source, &rows.schema(), &options).await?,
         };
-        let mut table = Self { backend, settings, is_pinned: false };
+        let mut table = Self { backend, settings, is_pinned: false, neighbours: None };
         let report = table.append(rows, options).await?;
         Ok((table, report))
     }
@@ -89,6 +91,14 @@ impl Table {
     /// The same table, with other threads, memory or feedback.
     pub fn with_settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
+    }
+
+    /// Lets advice read the tables that a workload joins this one with. `find` is given a table's own name in lower case.
+    pub fn with_neighbours<Found>(self, find: impl Fn(String) -> Found + Send + Sync + 'static) -> Self
+    where
+        Found: Future<Output = Result<Box<dyn TableSource>>> + Send + 'static,
+    {
+        Self { neighbours: Some(Neighbours(Arc::new(move |name| Box::pin(find(name))))), ..self }
     }
 
     /// The schema, partitioning and properties.
@@ -202,13 +212,15 @@ impl Table {
 
     /// Replays a workload on a sample, and says which statistics and which order of rows would serve it best.
     #[instrument(skip_all, fields(table = self.info().location))]
-    pub async fn advise(&self, options: AdviseOptions) -> Result<Advice> {
+    pub async fn advise(&self, mut options: AdviseOptions) -> Result<Advice> {
+        options.neighbours = self.neighbours.clone();
         self.read(move |backend, resources| advise(backend, resources, &options)).await
     }
 
     /// Does what the advice says where the gain outweighs the rewrite, within what users have set.
     #[instrument(skip_all, fields(table = self.info().location))]
-    pub async fn maintain(&mut self, options: MaintainOptions) -> Result<MaintainReport> {
+    pub async fn maintain(&mut self, mut options: MaintainOptions) -> Result<MaintainReport> {
+        options.advise.neighbours = self.neighbours.clone();
         self.change(move |backend, resources| maintain(backend, resources, &options)).await
     }
 

@@ -22,16 +22,26 @@ pub fn advice(advice: &Advice) -> String {
 }
 
 /// The heading of the table of [`trade_offs`].
-pub const TRADE_OFFS: &str = "What each further key costs the others, as the share of the table that a query reads:";
+pub const TRADE_OFFS: &str =
+    "What each further plain key costs the others, as the share of the table that a query reads:";
 
 /// What the advice rests on: a workload, recorded reads, or the data alone.
 pub fn evidence(advice: &Advice) -> String {
     let workload = &advice.workload;
-    let reads = counted(workload.filtered_reads, "filtered read");
+    let all_reads = workload.filtered_reads + workload.unfiltered_reads;
+    let mut reads = counted(workload.filtered_reads, "filtered read");
+    if workload.unfiltered_reads > 0 {
+        reads += &format!(" and {}", counted(workload.unfiltered_reads, "other read"));
+    }
+    let joined = match workload.joined_reads {
+        0 => String::new(),
+        count => format!("; {} skip by the keys of a join", HumanCount(count)),
+    };
     let basis = match advice.evidence {
-        Evidence::Workload => format!("From {reads} of this table in the workload."),
+        Evidence::Workload if all_reads == 0 => "From the queries that the table's layout is fitted to.".into(),
+        Evidence::Workload => format!("From {reads} of this table in the workload{joined}."),
         Evidence::Record => {
-            format!("From the table's record of {}.", if workload.filtered_reads > 0 { &reads } else { "its reads" })
+            format!("From the table's record of {}.", if all_reads > 0 { &reads } else { "its reads" })
         }
         Evidence::Data => "There is no workload for this table, so this is judged from the data alone.".into(),
     };
@@ -39,7 +49,6 @@ pub fn evidence(advice: &Advice) -> String {
     let more = if workload.unparsed > lines.len() as u64 { ", …" } else { "" };
     let places = if lines.is_empty() { String::new() } else { format!(" (line {}{more})", lines.join(", ")) };
     let left_out = [
-        (workload.unfiltered_reads, "without a filter that could skip".to_owned()),
         (workload.other_tables, "on other tables".to_owned()),
         (workload.unparsed, format!("that did not parse{places}")),
     ];
@@ -64,13 +73,19 @@ pub fn findings(advice: &Advice) -> Vec<(&'static str, String)> {
     let blooms = Some(advice.bloom_filter_columns.join(", ")).filter(|columns| !columns.is_empty());
     let [now, predicted, total] =
         [advice.bytes_read_now, advice.bytes_read_predicted, advice.bytes_total].map(HumanBytes);
-    vec![
+    let held_out = advice.held_out.map(|read| {
+        let [fitted, plain] = [read.share_read_fitted, read.share_read_plain].map(|share| share * 100.0);
+        ("Unseen queries", format!("read {fitted:.1}% of a fitted layout, and {plain:.1}% under the best plain keys"))
+    });
+    let mut findings = vec![
         ("Statistics", statistics),
         ("Z-order", format!("{}: {}", order(advice), advice.reason)),
         ("Bloom filters", blooms.map_or("none".into(), |columns| format!("{columns}, in files written from now on"))),
         ("A query reads", format!("{now} now, {predicted} predicted, of {total}")),
         ("To rewrite", HumanBytes(advice.bytes_to_rewrite).to_string()),
-    ]
+    ];
+    findings.splice(2..2, held_out);
+    findings
 }
 
 fn order(advice: &Advice) -> String {
@@ -78,6 +93,9 @@ fn order(advice: &Advice) -> String {
         |(key, &weight): (&String, &u32)| if weight > 1 { format!("{key} (weight {weight})") } else { key.clone() };
     match advice.zorder_by.iter().zip(&advice.zorder_weights).map(key).collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => "leave it".into(),
+        keys if advice.is_fitted => {
+            format!("{keys}, fitted to the queries, in files of {}", HumanBytes(advice.file_size))
+        }
         keys => format!("{keys}, in files of {}", HumanBytes(advice.file_size)),
     }
 }

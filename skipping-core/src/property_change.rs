@@ -6,7 +6,7 @@ use crate::backend::TableInfo;
 use crate::error::{Error, Result};
 use crate::properties::{
     AUTO, BLOOM_FILTER_COLUMNS, CHOSEN, MAX_WEIGHT, PREDICTIVE_OPTIMIZATION, Properties, Reason, ZORDER_BY,
-    ZORDER_FILE_SIZE, ZORDER_WEIGHTS, lookup, parse_size, parse_weights, unreadable,
+    ZORDER_FILE_SIZE, ZORDER_QUERIES, ZORDER_WEIGHTS, lookup, parse_size, parse_weights, unreadable,
 };
 use crate::schema::{Column, ColumnId, Type};
 use crate::sql::{column_names, quote, stored_column_names};
@@ -72,7 +72,15 @@ fn known_key(table: &TableInfo, key: &str) -> Result<String> {
         format.prefix_length_key(),
         format.target_size_key.to_owned(),
     ];
-    let own = [BLOOM_FILTER_COLUMNS, PREDICTIVE_OPTIMIZATION, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, CHOSEN];
+    let own = [
+        BLOOM_FILTER_COLUMNS,
+        PREDICTIVE_OPTIMIZATION,
+        ZORDER_BY,
+        ZORDER_FILE_SIZE,
+        ZORDER_QUERIES,
+        ZORDER_WEIGHTS,
+        CHOSEN,
+    ];
     let known = [&known[..], &own.map(str::to_owned)].concat();
     let lower = key.trim().to_lowercase();
     if lower.is_empty() {

@@ -60,7 +60,20 @@ pub struct Tables {
 impl Tables {
     /// Opens what a TABLE argument names.
     pub async fn open(&self, argument: &str, version: Option<i64>) -> Result<Table> {
-        self.open_source(&*self.source(argument, None).await?, version).await
+        let table = self.open_source(&*self.source(argument, None).await?, version).await?;
+        let in_catalog = self.catalog.is_some() && !is_path(argument);
+        let (own_name, separator) = if in_catalog { (argument, '.') } else { (table.info().location.as_str(), '/') };
+        let parent = own_name.trim_end_matches('/').trim_end_matches(|letter| letter != separator).to_owned();
+        let tables = self.clone();
+        Ok(table.with_neighbours(move |name| tables.clone().beside(parent.clone(), name)))
+    }
+
+    /// A table in the same folder or namespace as another. The name comes from a query, and must not lead elsewhere.
+    async fn beside(self, parent: String, name: String) -> Result<Box<dyn TableSource>> {
+        if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter)) {
+            return Err(Error::invalid(format!("{name} is not a table name")));
+        }
+        self.source(&format!("{parent}{name}"), None).await
     }
 
     /// Runs statements until one fails, and shows each report as it comes.

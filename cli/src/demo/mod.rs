@@ -1,5 +1,7 @@
 //! A walk through the whole job on generated data. Every figure comes from a real scan.
 
+mod dashboards;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -35,11 +37,11 @@ struct Reading {
 pub(crate) async fn run(dir: Option<PathBuf>, format: Format, tables: &Tables, screen: &Screen) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let folder = std::path::absolute(dir.as_deref().unwrap_or(scratch.path()).join("events"))?;
-    if folder.exists() {
-        return Err(Error::invalid(format!("{} exists; remove it, or give another folder", folder.display())));
+    if let Some(taken) = [folder.clone(), folder.with_file_name("requests")].iter().find(|folder| folder.exists()) {
+        return Err(Error::invalid(format!("{} exists; remove it, or give another folder", taken.display())));
     }
     let source = tables.source(&folder.to_string_lossy(), Some(format)).await?;
-    let size_key = if format == Format::Delta { "delta.targetFileSize" } else { "write.target-file-size-bytes" };
+    let size_key = size_key(format);
     let options = WriteOptions::default()
         .with_partition_by(["date"])
         .with_properties([(size_key.into(), FILE_SIZE.into())].into());
@@ -93,13 +95,19 @@ pub(crate) async fn run(dir: Option<PathBuf>, format: Format, tables: &Tables, s
         say(format!("\n{}", grid(&readings, Some(&first))))?;
         steps.push(json!({ "command": statements.join("; "), "readings": readings }));
     }
+    let fitted = dashboards::run(&folder.with_file_name("requests"), format, tables, &say).await?;
+
     let ending = match dir {
         Some(_) => {
             format!("\nThe table is in {0}. Try: lakeskip explain {0} --where \"{1}\"", folder.display(), QUERIES[0])
         }
         None => "\nTo keep the table and try your own queries, give a folder: lakeskip demo DIR".into(),
     };
-    screen.result(&json!({ "steps": steps }), |_| ending)
+    screen.result(&json!({ "steps": steps, "dashboards": fitted }), |_| ending)
+}
+
+fn size_key(format: Format) -> &'static str {
+    if format == Format::Delta { "delta.targetFileSize" } else { "write.target-file-size-bytes" }
 }
 
 async fn read_all(table: &Table) -> Result<Vec<Reading>> {

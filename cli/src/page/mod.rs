@@ -13,6 +13,7 @@ use tables::Tables;
 
 /// More boxes than this would hide each other, and slow the browser.
 const MAX_BOXES: usize = 1500;
+const MAX_QUERIES: usize = 64;
 
 /// What the page is to show.
 pub(crate) struct Request {
@@ -68,6 +69,10 @@ pub(crate) async fn render(request: Request, tables: &Tables) -> Result<String> 
             Err(error) => missing = Some(format!("Version {version} is not shown: {error}.")),
         }
     }
+    let known_queries = advice.iter().filter(|advice| advice.evidence != Evidence::Data);
+    let workload =
+        known_queries.flat_map(|advice| frames(info, &advice.queries, &views[0].outline)).collect::<Vec<_>>();
+
     let name = printable(&request.table);
     let page = html! {
         (DOCTYPE)
@@ -82,7 +87,7 @@ pub(crate) async fn render(request: Request, tables: &Tables) -> Result<String> 
             body {
                 h1 { (name) }
                 p.quiet { (info.format.name) " table at " (printable(&info.location)) }
-                (layout(&views, request.predicate.as_deref()))
+                (layout(&views, request.predicate.as_deref(), &workload))
                 @if let Some(missing) = missing { p.quiet { (printable(&missing)) } }
                 h2 { "Advice" }
                 @match &advice {
@@ -112,7 +117,15 @@ fn axes(table: &TableInfo, asked: &[String], others: impl Iterator<Item = String
     Ok(axes.into_iter().map(|id| table.schema[id].to_string()).collect())
 }
 
-fn layout(views: &[View], predicate: Option<&str>) -> Markup {
+/// The spans that some of the queries ask for on each axis. A query on neither axis would cover everything.
+fn frames(table: &TableInfo, queries: &Queries, outline: &Outline) -> Vec<boxes::Frame> {
+    let axes: Vec<_> = outline.columns.iter().map(|column| table.schema.find(&column.path).ok()).collect();
+    let some = queries.filters().step_by(queries.filters().len().div_ceil(MAX_QUERIES).max(1));
+    let frames = some.map(|filter| axes.iter().map(|&axis| filter.spans(axis?)).collect::<boxes::Frame>());
+    frames.filter(|frame| frame.iter().any(Option::is_some)).collect()
+}
+
+fn layout(views: &[View], predicate: Option<&str>, workload: &[boxes::Frame]) -> Markup {
     let scales = views.last().map(|now| scale::of_columns(&now.outline)).unwrap_or_default();
     html! {
         h2 { "Files" @if let Some(predicate) = predicate { " that are read for " code { (printable(&format!("{predicate:.300}"))) } } }
@@ -126,7 +139,7 @@ fn layout(views: &[View], predicate: Option<&str>) -> Markup {
                         @if predicate.is_some() { (HumanBytes(outline.bytes_kept)) " of " }
                         (HumanBytes(outline.bytes))
                     }
-                    (boxes::draw(outline, &scales, predicate.is_some()))
+                    (boxes::draw(outline, &scales, predicate.is_some(), workload))
                     @if (outline.boxes.len() as u64) < outline.files {
                         p.quiet { "A random " (HumanCount(outline.boxes.len() as u64)) " of the files are drawn." }
                     }
@@ -136,6 +149,7 @@ fn layout(views: &[View], predicate: Option<&str>) -> Markup {
         p.quiet {
             "Each box is a file's range, and is dashed where it has no statistics. "
             @if predicate.is_some() { "Orange files are read, and the black frame is the query. " }
+            @if !workload.is_empty() { "The green frames are queries of the workload. " }
             "The axes are stretched so that equal lengths hold about equal numbers of rows."
         }
     }

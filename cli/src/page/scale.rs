@@ -23,8 +23,7 @@ pub(super) fn of_columns(outline: &Outline) -> Vec<Scale> {
         let ranges: Vec<[Value; 2]> = known.map(<[Value; 2]>::from).filter(|ends| ends.iter().all(is_finite)).collect();
         let mut ends = ranges.concat();
         ends.sort_by(Value::compare);
-        let [first, last] = [ends.first(), ends.last()].map(|end| end.map_or(&[][..], Value::as_bytes));
-        let prefix = first.iter().zip(last).take_while(|(a, b)| a == b).map(|(byte, _)| *byte).collect();
+        let prefix = ends.first().zip(ends.last()).map_or(&[][..], |(first, last)| first.shared_prefix(last)).to_vec();
         let scale = Scale { ty: column.field.ty.clone(), prefix, ranges: Vec::new(), ends };
         Scale { ranges: ranges.iter().map(|ends| ends.each_ref().map(|end| scale.number(end))).collect(), ..scale }
     };
@@ -33,15 +32,7 @@ pub(super) fn of_columns(outline: &Outline) -> Vec<Scale> {
 
 impl Scale {
     fn number(&self, value: &Value) -> f64 {
-        match (value, value.as_bytes().strip_prefix(&self.prefix[..])) {
-            (Value::Int(number), _) => *number as f64,
-            (Value::Float(number), _) if !number.is_nan() => *number,
-            (Value::Float(_), _) => f64::INFINITY,
-            (Value::Bool(flag), _) => f64::from(u8::from(*flag)),
-            (_, Some(rest)) => rest.iter().take(6).rev().fold(0.0, |sum, &byte| (sum + f64::from(byte)) / 256.0),
-            (_, None) if value.as_bytes() < &self.prefix[..] => -1.0,
-            (_, None) => 2.0,
-        }
+        value.to_number(&self.prefix)
     }
 
     /// Where a span lies, from 0 to 1. An end that is not known is the axis's own.

@@ -4,7 +4,7 @@ import datetime as dt
 import random
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +26,26 @@ class Case:
     generate: Callable[[random.Random], Iterator[Query]]
     filtered: list[str]
     write_options: list[str]
+    # The files of the tables that the queries join it with.
+    joined: dict[str, Callable[[], Path]] = field(default_factory=dict)
 
     def queries(self, seed: int) -> list[Query]:
         return list(self.generate(random.Random(seed)))
+
+    def predicates(self, seed: int) -> list[str]:
+        return [predicate for _, predicates in self.queries(seed) for predicate in predicates]
+
+    def write(self, folder: Path, table_format: str) -> Path:
+        """Writes the table and those that it is joined with, side by side."""
+        for name, source in self.joined.items():
+            lakeskip("write", folder / name, source(), "--format", table_format)
+        lakeskip("write", table := folder / self.table, self.source(folder), "--format", table_format, *self.write_options)
+        return table
+
+
+def saved_queries(queries: list[Query], path: Path) -> Path:
+    path.write_text(";\n".join(query for query, _ in queries))
+    return path
 
 
 def bytes_read(table: Path, predicates: list[str]) -> float:

@@ -67,7 +67,7 @@ impl Executor for Elsewhere {
     }
 }
 
-async fn rows_by_file(lake: &Lake) -> Vec<String> {
+pub(crate) async fn rows_by_file(lake: &Lake) -> Vec<String> {
     let mut rows = Vec::new();
     for file in lake.open().await.files(None).await.unwrap().files {
         let bytes = lake.storage.read(&file.path).await.unwrap();

@@ -23,7 +23,7 @@ on_both_formats!(
     the_latest_choice_of_a_user_stands,
     keys_that_cannot_be_followed_stop_no_run,
     a_range_of_partitions_needs_no_constants,
-    a_young_tables_file_size_does_not_bind_a_large_load,
+    a_chosen_file_size_gives_way_and_an_asked_one_stays,
     statistics_of_other_writers_survive,
     without_a_workload_advice_guesses_and_maintain_does_not,
     dry_runs_and_limits_hold,
@@ -344,7 +344,7 @@ async fn a_range_of_partitions_needs_no_constants(lake: Lake) {
     }
 }
 
-async fn a_young_tables_file_size_does_not_bind_a_large_load(lake: Lake) {
+async fn a_chosen_file_size_gives_way_and_an_asked_one_stays(lake: Lake) {
     let properties = [("lakeskip.zorderBy", "a"), ("lakeskip.predictiveOptimization", "true")];
     let properties = properties.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
     let mut table = lake.write(rows(0..0), WriteOptions::default().with_properties(properties)).await;
@@ -357,13 +357,24 @@ async fn a_young_tables_file_size_does_not_bind_a_large_load(lake: Lake) {
             .contains_key("lakeskip.zorderFileSize")
     );
     lake.write(rows(0..10), WriteOptions::default()).await;
-    let advise = AdviseOptions::default().with_target_file_size(1000);
+    table.maintain(MaintainOptions::default()).await.unwrap();
+    assert!(table.info().properties["lakeskip.zorderFileSize"].parse::<u64>().unwrap() >= 4 << 20);
+
+    // What format version 1 chose for a table of this size.
+    let mut properties = table.info().properties.clone();
+    properties.insert("lakeskip.zorderFileSize".into(), "65536".into());
+    properties.insert("lakeskip.chosen".into(), r#"{"lakeskip.zorderFileSize":"65536"}"#.into());
+    let backend = lake.source().load(None).await.unwrap().unwrap();
+    backend.commit(&skipping_core::backend::Change::SetProperties(properties)).await.unwrap();
+    assert_eq!(lake.write(rows(0..2 * ROWS), WriteOptions::default()).await.detail().await.unwrap().files, 2);
+    table.maintain(MaintainOptions::default()).await.unwrap();
+    assert_eq!(table.detail().await.unwrap().files, 1);
+
+    // A size that was asked for stays.
+    let advise = AdviseOptions::default().with_target_file_size(65_536);
     table.maintain(MaintainOptions::default().with_advise(advise)).await.unwrap();
-    assert_eq!(table.info().properties["lakeskip.zorderFileSize"], "1000");
-    let files = lake.write(rows(0..ROWS), WriteOptions::default()).await.detail().await.unwrap().files;
-    assert!((2..20).contains(&files), "{files}");
-    let report = table.maintain(MaintainOptions::default()).await.unwrap();
-    assert!(report.bytes_rewritten * 10 < report.advice.bytes_total, "the load stays as it is: {report:?}");
+    assert!(!table.maintain(MaintainOptions::default()).await.unwrap().committed);
+    assert!(table.detail().await.unwrap().files > 4);
 }
 
 async fn statistics_of_other_writers_survive(lake: Lake) {

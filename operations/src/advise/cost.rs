@@ -1,4 +1,6 @@
 //! Whether new keys, the table's present ones, or none are worth their rewrite.
+//!
+//! What is weighed is time: see [`Replay::cost_of`](super::replay::Replay::cost_of).
 
 use std::collections::BTreeSet;
 
@@ -10,40 +12,42 @@ use table_io::source::DynBackend;
 
 use super::Evidence;
 use super::keys::{CurrentKeys, Owner};
-use super::query_mix::QueryMix;
 use super::sample::GroupSample;
 use super::search::KeySearch;
-use crate::optimize::OptimizePlan;
+use super::simulate::Simulation;
+use super::targets::{PAYBACK_RUNS, Targets};
 use crate::rewrite::{ClusteringSpec, Group, GroupSource, ResourceBudget, Rewriter};
 
-/// New keys must leave at most this share of the bytes read, and of those read under the table's present keys.
+/// New keys must leave at most this share of the workload's time, and of the bytes read under the table's present keys.
 const WORTH_CLUSTERING: f64 = 0.9;
 const WORTH_CHANGING_KEYS: f64 = 0.75;
-
-/// A rewrite must be paid back, byte for byte, within this many runs of the workload. If a run makes 20 reads,
-/// rewriting 100 GB must save each of them 0.5 GB.
-const PAYBACK_RUNS: f64 = 10.0;
-
 /// What is read whole, to learn how large rows are in their new order.
-const REHEARSAL_BYTES: u64 = 256 << 20;
+const REHEARSAL_BYTES: u64 = 64 << 20;
 
-/// What an incremental OPTIMIZE by some keys would do.
+/// What `maintain` would do to follow an order.
 pub(super) struct Prediction {
     pub(super) spec: ClusteringSpec,
+    pub(super) groups: Vec<Group>,
     pub(super) bytes_read: f64,
-    pub(super) bytes_to_rewrite: u64,
+    /// The cost of a run of the workload now, and how much of it the rewrite saves.
+    cost: f64,
+    saving: f64,
+}
+
+impl Prediction {
+    pub(super) fn bytes_to_rewrite(&self) -> u64 {
+        self.groups.iter().map(Group::bytes).sum()
+    }
 }
 
 /// Weighs what clustering would save in reads against what it would rewrite.
 pub(super) struct CostModel<'a> {
     pub(super) table: &'a DynBackend,
-    pub(super) files: &'a [DataFile],
     /// The columns to sample.
     pub(super) columns: &'a [ColumnId],
-    pub(super) mix: &'a QueryMix,
+    pub(super) evidence: Evidence,
     pub(super) search: KeySearch<'a>,
-    /// What a query reads if the rows stay as they are, but get their statistics.
-    pub(super) unclustered: f64,
+    pub(super) targets: &'a Targets<'a>,
 }
 
 impl CostModel<'_> {
@@ -53,32 +57,29 @@ impl CostModel<'_> {
         best: Option<&ClusteringSpec>,
         current_keys: Option<&CurrentKeys>,
     ) -> Result<(Option<Prediction>, &'static str)> {
-        // Keys must earn their keep by what they skip, not by a better codec: so these are shares, not bytes.
-        let share_under = |spec| self.search.share_read(Some(spec));
-        let share_now = self.search.share_read(None);
-        let share_under_current = current_keys.map_or(f64::INFINITY, |current| share_under(&current.spec));
         let may_replace = current_keys.is_some_and(|current| current.owner == Owner::Maintain);
-
         let mut challenger = None;
-        if let Some(best) = best {
-            let share_under_best = share_under(best);
-            let beats_current_keys = share_under_best < WORTH_CHANGING_KEYS * share_under_current;
-            let gains_now = share_under_best < WORTH_CLUSTERING * share_now;
-            if beats_current_keys && (gains_now || may_replace) {
-                let prediction = self.predict(best)?;
+        if let Some(best) = best
+            && self.beats(best, current_keys)?
+        {
+            let gains_now = self.would_gain(best)?;
+            if gains_now || may_replace {
+                let prediction = self.predict(best, self.targets.worthwhile(best)?)?;
                 if gains_now && self.pays(&prediction) {
                     return Ok((Some(prediction), "the gain outweighs the rewrite"));
                 }
                 challenger = Some(prediction);
             }
         }
+
         if let Some(current) = current_keys {
-            let may_stay = current.is_binding || share_under_current < WORTH_CLUSTERING * share_now;
-            if may_stay {
-                let incumbent = self.predict(&current.spec)?;
+            if current.is_binding || self.would_gain(&current.spec)? {
+                let spec = &current.spec;
+                let groups = if may_replace { self.targets.worthwhile(spec)? } else { self.targets.all_due(spec)? };
+                let incumbent = self.predict(spec, groups)?;
                 // Keys that the files do not follow yet, as after a run that had no room, have no head start.
                 let costs_no_more =
-                    challenger.as_ref().is_some_and(|new| new.bytes_to_rewrite <= incumbent.bytes_to_rewrite);
+                    challenger.as_ref().is_some_and(|new| new.bytes_to_rewrite() <= incumbent.bytes_to_rewrite());
                 if may_replace && costs_no_more {
                     return Ok((challenger, "they serve better than the table's present ones, for no more rewriting"));
                 }
@@ -89,46 +90,86 @@ impl CostModel<'_> {
             return Ok((None, "clustering again by the keys of the last OPTIMIZE would gain too little"));
         }
         let reason = match challenger {
-            _ if self.mix.columns.is_empty() => "no query is known that filters the table",
+            _ if self.search.replay.is_empty() => "no query is known that filters the table",
             Some(_) => "the gain would not outweigh the rewrite",
-            None => "no keys would save a tenth of the bytes read",
+            None => "no keys would save the queries a tenth of their time",
         };
         Ok((None, reason))
     }
 
-    fn pays(&self, prediction: &Prediction) -> bool {
-        let saved = PAYBACK_RUNS * self.mix.weight() * (self.unclustered - prediction.bytes_read);
-        prediction.bytes_read < WORTH_CLUSTERING * self.unclustered
-            && (saved >= prediction.bytes_to_rewrite as f64 || self.mix.evidence == Evidence::Data)
+    fn beats(&self, best: &ClusteringSpec, current_keys: Option<&CurrentKeys>) -> Result<bool> {
+        let Some(current) = current_keys else { return Ok(true) };
+        Ok(self.search.share_read(Some(best))? < WORTH_CHANGING_KEYS * self.search.share_read(Some(&current.spec))?)
     }
 
-    fn predict(&self, spec: &ClusteringSpec) -> Result<Prediction> {
-        let Self { table, files, columns, .. } = *self;
+    /// Whether the sampled groups would cost less under an order than they do now, if rows kept their size.
+    fn would_gain(&self, spec: &ClusteringSpec) -> Result<bool> {
+        let KeySearch { replay, samples, .. } = self.search;
+        let mut surplus = 0.0;
+        for group in samples {
+            let clustered = replay.cost(&Simulation::of(group).files(spec)?);
+            surplus += group.weight * (WORTH_CLUSTERING * replay.cost_now(group) - clustered);
+        }
+        Ok(surplus > 0.0)
+    }
+
+    fn pays(&self, prediction: &Prediction) -> bool {
+        let is_paid_back = PAYBACK_RUNS * prediction.saving >= prediction.bytes_to_rewrite() as f64;
+        prediction.saving > (1.0 - WORTH_CLUSTERING) * prediction.cost
+            && (is_paid_back || self.evidence == Evidence::Data)
+    }
+
+    fn predict(&self, spec: &ClusteringSpec, groups: Vec<Group>) -> Result<Prediction> {
         let KeySearch { resources, replay, samples: table_samples } = self.search;
-        let groups = OptimizePlan::of_files(table.info(), spec.clone(), files.iter().cloned(), false, None)?.groups;
         let rewritten: Vec<DataFile> = groups.iter().flat_map(|group| group.files.clone()).collect();
         let rewritten_keys: BTreeSet<&String> = rewritten.iter().map(|file| &file.key).collect();
         let untouched: Vec<DataFile> =
-            files.iter().filter(|file| !rewritten_keys.contains(&file.key)).cloned().collect();
-        let mut bytes_read = replay.with_statistics(&untouched, table_samples);
+            self.targets.files.iter().filter(|file| !rewritten_keys.contains(&file.key)).cloned().collect();
 
         let busiest = if replay.is_empty() { Vec::new() } else { replay.busiest(&groups) };
-        let samples = GroupSample::draw(table, resources, &busiest, columns, &replay.table.selection, spec)?;
-        let rewriter = Rewriter::new(table, resources, spec)?;
-        let mut read_before = 0.0;
-        let mut read_after = 0.0;
-        for group in &samples {
+        let drawn;
+        let samples = if untouched.is_empty() && is_sampled(&busiest, table_samples, spec) {
+            table_samples
+        } else {
+            drawn = GroupSample::draw(self.table, resources, &busiest, self.columns, &replay.table.selection, spec)?;
+            &drawn
+        };
+
+        let rewriter = Rewriter::new(self.table, resources, spec)?;
+        let [mut read_before, mut read_after, mut cost_before, mut cost_after] = [0.0; 4];
+        for group in samples {
             let files = &busiest[group.place].0.files;
             let source = GroupSource::new(&rewriter, FileSet::new(files), ResourceBudget::all(resources));
             let row_bytes = source.measure_clustered_row(REHEARSAL_BYTES / samples.len() as u64)?;
-            read_before += group.weight * replay.with_statistics(files, &samples);
-            read_after += group.weight * replay.mean_bytes(&group.clustered(spec, row_bytes));
+            let clustered = Simulation::of(group).with_row_bytes(spec, row_bytes).files(spec)?;
+            let bytes_by_query = replay.bytes(clustered.iter().map(|sketch| &sketch.file));
+            read_before += group.weight * replay.with_statistics(files, samples);
+            read_after += group.weight * replay.mean_of(&bytes_by_query, |_| true);
+            // Keys must earn their keep by what they skip, not by a better codec.
+            let shrinkage = (group.bytes as f64 / (group.rows as f64 * row_bytes).max(1.0)).max(1.0);
+            cost_before += group.weight * replay.cost_now(group);
+            cost_after += group.weight * shrinkage * replay.cost(&clustered);
         }
+
         // The groups that were not sampled are taken to gain as much as those that stand for them.
         let needs_no_scaling = busiest.len() == groups.len() || read_before == 0.0;
-        let scale = if needs_no_scaling { 1.0 } else { replay.with_statistics(&rewritten, &samples) / read_before };
-        bytes_read += read_after * scale;
-        let bytes_to_rewrite = groups.iter().map(Group::bytes).sum();
-        Ok(Prediction { spec: spec.clone(), bytes_read, bytes_to_rewrite })
+        let scale = if needs_no_scaling { 1.0 } else { replay.with_statistics(&rewritten, samples) / read_before };
+        Ok(Prediction {
+            spec: spec.clone(),
+            bytes_read: replay.with_statistics(&untouched, table_samples) + scale * read_after,
+            cost: replay.cost_by_metadata(&untouched) + scale * cost_before,
+            saving: scale * (cost_before - cost_after),
+            groups,
+        })
     }
+}
+
+/// Whether the samples are of just these groups, and have the columns that an order needs.
+fn is_sampled(groups: &[(&Group, f64)], samples: &[GroupSample], spec: &ClusteringSpec) -> bool {
+    let is_of = |(place, (&(group, weight), sample)): (usize, (&(&Group, f64), &GroupSample))| {
+        let has_keys = spec.tree_columns().iter().all(|&column| sample.column(column).is_some());
+        let is_same = (&sample.partition, sample.bytes, sample.place) == (&group.partition, group.bytes(), place);
+        is_same && sample.weight == weight && has_keys
+    };
+    groups.len() == samples.len() && groups.iter().zip(samples).enumerate().all(is_of)
 }

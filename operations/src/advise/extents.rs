@@ -21,6 +21,18 @@ impl Extents {
         Self(known)
     }
 
+    /// The bounds of at most `count` files from all over the table.
+    pub(super) fn some(&self, count: usize) -> impl Iterator<Item = &[Value; 2]> {
+        self.0.iter().step_by(self.0.len().div_ceil(count).max(1))
+    }
+
+    /// Whether there are several files, and few of them have any one value.
+    pub(super) fn are_in_order(&self) -> bool {
+        self.0.len() >= 4
+            && self.some(16).all(|[low, _]| self.share(&[low.clone(), low.clone()]) <= 0.5)
+            && self.some(16).all(|[_, high]| self.share(&[high.clone(), high.clone()]) <= 0.5)
+    }
+
     /// The share of the files that may have values between these; all, where that is not known.
     pub(super) fn share(&self, [low, high]: &[Value; 2]) -> f64 {
         let overlaps = |bounds: &&[Value; 2]| bounds[0].compare(high).is_le() && bounds[1].compare(low).is_ge();

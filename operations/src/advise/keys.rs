@@ -2,7 +2,9 @@
 
 use skipping_core::backend::{DataFile, TableInfo};
 use skipping_core::error::{Error, Result};
-use skipping_core::properties::{AUTO, Properties, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, lookup};
+use skipping_core::properties::{
+    AUTO, Properties, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_QUERIES, ZORDER_WEIGHTS, lookup,
+};
 use skipping_core::property_change::statement_to_select;
 use skipping_core::schema::ColumnId;
 use table_io::write::{Cube, Sizing};
@@ -10,7 +12,7 @@ use table_io::write::{Cube, Sizing};
 use super::names;
 use crate::listing::bytes_of;
 use crate::ownership::{ADOPTED, Ownership, RELEASED_SORT_ORDER, RELEASED_VERSION, suitable_file_size};
-use crate::rewrite::ClusteringSpec;
+use crate::rewrite::{ClusteringSpec, fingerprint};
 
 /// Who chose a table's keys.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +51,7 @@ impl CurrentKeys {
             None => (table_keys, Owner::Maintain),
         };
         let plain = ClusteringSpec::of_keys(info, keys, asked_size, None)?;
+        let plain = if owner == Owner::LastOptimize { plain } else { plain.with_table_queries(info)? };
         let has_files = |spec: &ClusteringSpec| {
             let layout = spec.layout(info);
             files.iter().any(|file| Cube::of_file(&file.location).is_some_and(|cube| cube.layout == layout))
@@ -133,9 +136,7 @@ pub(super) fn marks(table: &TableInfo, keys: &[ColumnId], current_keys: Option<&
 
 /// The size that is asked for, or set, or else one that suits the table. An empty table suits none yet.
 pub(super) fn sizing(table: &TableInfo, files: &[DataFile], asked: Option<u64>) -> Result<Sizing> {
-    let bytes = bytes_of(files);
-    let mean_file_bytes = bytes / files.len().max(1) as u64;
-    let suitable = suitable_file_size(bytes, mean_file_bytes);
+    let suitable = suitable_file_size(table, bytes_of(files));
     let ownership = Ownership::of(table);
     let stored = if ownership.has_outgrown_file_size(suitable) { None } else { ownership.file_size() };
     let may_choose = lookup(&table.properties, table.format.target_size_key).is_none() && !files.is_empty();
@@ -164,6 +165,13 @@ pub(super) fn properties(table: &TableInfo, spec: &ClusteringSpec) -> Properties
     if has_new_weights {
         let weights: Vec<String> = spec.weights.iter().map(u32::to_string).collect();
         properties.insert(ZORDER_WEIGHTS.to_owned(), weights.join(", "));
+    }
+    let queries = lookup(&table.properties, ZORDER_QUERIES);
+    match &spec.fitted {
+        Some(fitted) if queries.map(fingerprint) == Some(fitted.identity) && !has_new_keys && !has_new_weights => {}
+        Some(fitted) => drop(properties.insert(ZORDER_QUERIES.to_owned(), fitted.text.clone())),
+        None => properties
+            .extend(queries.filter(|text| !text.is_empty()).map(|_| (ZORDER_QUERIES.to_owned(), String::new()))),
     }
     let current_size = ownership.file_size().unwrap_or(table.target_file_size());
     if spec.sizing.target_bytes != current_size {

@@ -1,29 +1,39 @@
 //! Advice: the statistics, and the order of rows, under which a workload would read least.
 //!
-//! What a query reads is the size of the files that it cannot skip, which is the same for every engine.
-//! The present figure comes from the table's metadata. A prediction replays the queries on files made of
+//! What a query reads is the size of the files that it cannot skip, which is the same for every engine. Its time also
+//! counts each file that it opens, and the row groups that it skips. The present figure comes from the table's metadata. A prediction replays the queries on files made of
 //! sampled rows, which the real split tree lays out.
 
+mod blanks;
+mod column;
 mod cost;
 mod decision;
 mod extents;
+mod fit;
 mod keys;
+mod layout;
 mod query_mix;
 mod replay;
 mod sample;
 mod search;
+mod simulate;
 mod statistics;
+mod survey;
+mod targets;
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
 
 use serde::Serialize;
 use skipping_core::backend::TableInfo;
 use skipping_core::error::Result;
+use skipping_core::predicate::Filter;
 use skipping_core::schema::ColumnId;
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
-use crate::workload::{Workload, WorkloadSummary};
+use crate::workload::{Neighbours, Workload, WorkloadSummary};
 pub(crate) use decision::{Decision, decide};
 
 /// What to advise on.
@@ -36,6 +46,7 @@ pub struct AdviseOptions {
     pub table_name: Option<String>,
     /// The size of clustered files, instead of the table's or one that suits its size.
     pub target_file_size: Option<u64>,
+    pub(crate) neighbours: Option<Neighbours>,
 }
 
 impl AdviseOptions {
@@ -76,6 +87,10 @@ pub struct Advice {
     pub zorder_by: Vec<String>,
     /// For each key, how many times as finely it is cut as one of weight 1.
     pub zorder_weights: Vec<u32>,
+    /// Whether each cut is chosen by what it saves the queries. Otherwise all parts of the key space count alike.
+    pub is_fitted: bool,
+    /// How a fitted layout did against the best plain keys, if one was tried.
+    pub held_out: Option<HeldOut>,
     /// The size of the clustered files.
     pub file_size: u64,
     /// Why these keys, or why none.
@@ -96,6 +111,36 @@ pub struct Advice {
     pub statements: Vec<String>,
     /// What users have set that stands in the advice's way.
     pub notes: Vec<String>,
+    /// Some of the filtered reads, with any blanks filled in.
+    #[serde(skip)]
+    pub queries: Queries,
+}
+
+/// What queries read, as shares of the table from 0 to 1, that a fitted layout had not seen.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[non_exhaustive]
+pub struct HeldOut {
+    /// Under that layout.
+    pub share_read_fitted: f64,
+    /// Under the best plain keys.
+    pub share_read_plain: f64,
+}
+
+/// The filters that advice was judged on.
+#[derive(Clone)]
+pub struct Queries(Arc<Vec<(Filter, f64)>>);
+
+impl Queries {
+    /// Each filter, bound to the table's schema.
+    pub fn filters(&self) -> impl ExactSizeIterator<Item = &Filter> {
+        self.0.iter().map(|(filter, _)| filter)
+    }
+}
+
+impl fmt::Debug for Queries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} queries", self.0.len())
+    }
 }
 
 /// What queries would read under one set of keys, as shares of the table from 0 to 1.

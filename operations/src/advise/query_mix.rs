@@ -1,33 +1,31 @@
 //! The queries to advise for, with constants from the sample wherever theirs are not known.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use rand::{RngExt, SeedableRng};
 use skipping_core::backend::{DataFile, TableInfo};
 use skipping_core::error::Result;
-use skipping_core::predicate::{ColumnUse, Filter, Operator, Test};
+use skipping_core::predicate::{Filter, Operator};
 use skipping_core::schema::{Column, ColumnId, Type};
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
-use super::extents::Extents;
+use super::blanks::Constants;
 use super::replay::Replay;
 use super::sample::GroupSample;
 use super::{AdviseOptions, Evidence};
 use crate::rewrite::Group;
-use crate::workload::{Query, WorkloadSummary, record};
+use crate::workload::rank::TOP_RANK;
+use crate::workload::{Blank, Need, Query, TableQueries, WorkloadSummary, record};
 
 /// How many queries are replayed. A workload with more is sampled.
-const REPLAYED: usize = 256;
-
-/// The share of rows that a range keeps where nothing says.
-const RANGE_SELECTIVITY: f64 = 0.05;
-
+pub(super) const REPLAYED: usize = 256;
+/// How many times in all the queries with blanks are filled in, for a layout to be fitted to them.
+const FILLED_EXAMPLES: f64 = 1024.0;
+/// The share of the rows that a read of the least or greatest ones is taken to want.
+const EXTREME_SELECTIVITY: f64 = 0.01;
 const MAX_GUESSES: usize = 12;
-const MAX_LOOKUP_VALUES: usize = 64;
-
 /// A column with fewer values, or with longer ones, is not guessed to be looked up.
 const LOOKUP_MIN_VALUES: usize = 50;
 const LOOKUP_MAX_BYTES: usize = 64;
@@ -36,11 +34,25 @@ const LOOKUP_MAX_BYTES: usize = 64;
 pub(super) struct QueryMix {
     pub(super) evidence: Evidence,
     pub(super) summary: WorkloadSummary,
+    /// See [`TableQueries::fingerprint`].
+    pub(super) fingerprint: u32,
+    /// Those with a filter.
     queries: Vec<Query>,
+    /// The reads without one: of all rows, and under a LIMIT.
+    pub(super) full_scans: f64,
+    pub(super) limited_scans: f64,
     /// The filtered columns that have an order, the most filtered first.
     pub(super) columns: Vec<ColumnId>,
     /// The summed weight of the queries that filter on each column.
     uses: BTreeMap<ColumnId, f64>,
+}
+
+/// A query with all its constants.
+pub(super) struct Example {
+    pub(super) filter: Filter,
+    pub(super) weight: f64,
+    /// Whether it was seen more than once with these constants, and so is likely to come again.
+    pub(super) repeats: bool,
 }
 
 impl QueryMix {
@@ -51,21 +63,29 @@ impl QueryMix {
         may_guess: bool,
     ) -> Result<Self> {
         let table = backend.info();
-        let given = options.workload.as_ref().map(|workload| workload.queries(table, options.table_name.as_deref()));
-        let (mut queries, mut summary) = given.unwrap_or_default();
-        let mut evidence = Evidence::Workload;
-        if queries.is_empty() && table.is_predictive() {
-            let (recorded, recorded_summary) = record::queries(backend, resources)?;
-            if options.workload.is_none() {
-                summary = recorded_summary;
+        let mut found = match &options.workload {
+            Some(workload) => {
+                workload.queries(table, options.table_name.as_deref(), resources, options.neighbours.as_ref())?
             }
-            queries = recorded;
+            None => TableQueries::default(),
+        };
+        let mut evidence = Evidence::Workload;
+        if found.queries.is_empty() && table.is_predictive() {
+            let recorded = record::queries(backend, resources)?;
+            let summary = if options.workload.is_none() { recorded.summary.clone() } else { found.summary };
+            found = TableQueries { summary, ..recorded };
             evidence = Evidence::Record;
         }
+        let TableQueries { mut queries, summary, fingerprint } = found;
         if queries.is_empty() {
             queries = if may_guess { guesses(table) } else { Vec::new() };
             evidence = Evidence::Data;
         }
+
+        let queries = queries.into_iter().flat_map(|query| as_engines_run_it(table, query));
+        let (unfiltered, queries): (Vec<Query>, Vec<Query>) = queries.partition(|query| query.columns().is_empty());
+        let reads_of =
+            |need: Need<ColumnId>| unfiltered.iter().filter(|query| query.need == need).map(|query| query.weight).sum();
         let mut uses = BTreeMap::new();
         for query in &queries {
             let ordered = query.columns().into_iter().filter(|&id| table.schema[id].field.ty.is_orderable());
@@ -75,11 +95,12 @@ impl QueryMix {
         }
         let mut columns: Vec<ColumnId> = uses.keys().copied().collect();
         columns.sort_by(|a, b| f64::total_cmp(&uses[b], &uses[a]));
-        Ok(Self { evidence, summary, queries, columns, uses })
+        let (full_scans, limited_scans) = (reads_of(Need::AllRows), reads_of(Need::AnyRows));
+        Ok(Self { evidence, summary, fingerprint, queries, full_scans, limited_scans, columns, uses })
     }
 
-    /// How many reads the workload makes.
-    pub(super) fn weight(&self) -> f64 {
+    /// How many filtered reads the workload makes.
+    fn weight(&self) -> f64 {
         self.queries.iter().map(|query| query.weight).sum()
     }
 
@@ -98,22 +119,32 @@ impl QueryMix {
 
     /// The queries to replay, and their weights.
     pub(super) fn filters(&self, table: &TableInfo, files: &[DataFile], samples: &[GroupSample]) -> Vec<(Filter, f64)> {
-        let random = &mut StdRng::seed_from_u64(0);
-        let blank_columns: BTreeSet<ColumnId> =
-            self.queries.iter().flat_map(|query| &query.blanks).map(|blank| blank.column).collect();
-        let extents = blank_columns.into_iter().map(|column| (column, Extents::new(table, files, column))).collect();
-        let is_plausible = |blank: &ColumnUse| {
+        let is_plausible = |blank: &Blank| {
             let is_lookup = |group: &GroupSample| {
-                group.distinct(blank.column) >= LOOKUP_MIN_VALUES && group.mean_length(blank.column) <= LOOKUP_MAX_BYTES
+                let is_short = group.column(blank.column).is_some_and(|column| column.mean_length <= LOOKUP_MAX_BYTES);
+                group.distinct(blank.column) >= LOOKUP_MIN_VALUES && is_short
             };
             self.evidence != Evidence::Data || blank.operator == Operator::Range || samples.iter().any(is_lookup)
         };
+        let constants = Constants::new(table, files, samples, &self.queries);
+        let random = &mut StdRng::seed_from_u64(0);
         let plausible = self.replayed().into_iter().filter(|(query, _)| query.blanks.iter().all(is_plausible));
-        let filled = plausible.map(|(query, weight)| {
-            let tests = samples.choose(random).map(|group| fill_blanks(query, group, samples, &extents, random));
-            (Filter::of_tests(&table.schema, query.filter.as_ref(), tests.unwrap_or_default()), weight)
-        });
-        filled.collect()
+        plausible.map(|(query, weight)| (constants.fill(query, random), weight)).collect()
+    }
+
+    /// The queries to fit a layout to: each one once, or several times if it has blanks.
+    pub(super) fn examples(&self, table: &TableInfo, files: &[DataFile], samples: &[GroupSample]) -> Vec<Example> {
+        let constants = Constants::new(table, files, samples, &self.queries);
+        let random = &mut StdRng::seed_from_u64(1);
+        let fillings_by_weight = FILLED_EXAMPLES / self.weight();
+        let mut examples = Vec::new();
+        for query in &self.queries {
+            let count = if query.blanks.is_empty() { 1 } else { (query.weight * fillings_by_weight).ceil() as usize };
+            let repeats = query.blanks.is_empty() && query.weight > 1.5;
+            let weight = query.weight / count as f64;
+            examples.extend((0..count).map(|_| Example { filter: constants.fill(query, random), weight, repeats }));
+        }
+        examples
     }
 
     /// A query with blanks comes several times, to get other constants each time.
@@ -133,58 +164,29 @@ impl QueryMix {
     }
 }
 
-/// Constants around one sampled row. The ranges share the selectivity that the other tests leave: if a query
-/// keeps 0.01 of the rows and has nothing but two ranges, each is 0.1 wide.
-fn fill_blanks(
-    query: &Query,
-    group: &GroupSample,
-    samples: &[GroupSample],
-    extents: &BTreeMap<ColumnId, Extents>,
-    random: &mut StdRng,
-) -> Vec<(ColumnId, Test)> {
-    let row = random.random_range(0..group.len());
-    let mut tests = Vec::new();
-    let mut passing = 1.0;
-    // The share of the table in which the group's values of a column occur.
-    let table_share = |column| group.around(column, 0, 1.0, 0.0).map_or(1.0, |bounds| extents[&column].share(&bounds));
-    for &ColumnUse { column, operator } in &query.blanks {
-        match operator {
-            Operator::Equal { values } => {
-                let point = |place| {
-                    let other = samples.choose(random).map(|other| (other, random.random_range(0..other.len())));
-                    let (group, row) = match other {
-                        Some(other) if place > 0 => other,
-                        _ => (group, row),
-                    };
-                    group.around(column, row, 0.0, random.random())
-                };
-                let points: Vec<_> = (0..values.min(MAX_LOOKUP_VALUES)).filter_map(point).collect();
-                passing *= table_share(column) * group.frequency(column) * points.len().max(1) as f64;
-                if !points.is_empty() {
-                    tests.push((column, Test::Within(points)));
-                }
-            }
-            Operator::IsNull => tests.push((column, Test::Null)),
-            Operator::IsNotNull => tests.push((column, Test::NotNull)),
-            Operator::Range | Operator::Other => {}
-        }
-    }
-    let ranged = || query.blanks.iter().filter(|blank| blank.operator == Operator::Range);
-    let width = match query.selectivity {
-        Some(selectivity) => (selectivity / passing).min(1.0).powf(1.0 / ranged().count() as f64),
-        None => RANGE_SELECTIVITY,
+/// A read of the least or greatest rows counts as three, since engines differ in what they make of it.
+///
+/// One reads all that matches. One goes straight to the files at that end. One keeps a threshold as it goes through the
+/// files, and is quick only if they are all in order: it counts as a narrow range anywhere.
+fn as_engines_run_it(table: &TableInfo, query: Query) -> Vec<Query> {
+    let (column, ranks) = match query.need {
+        Need::AllRows | Need::AnyRows => return vec![query],
+        Need::Greatest(column) => (column, [TOP_RANK; 2]),
+        Need::Least(column) => (column, [0; 2]),
     };
-    for &ColumnUse { column, .. } in ranged() {
-        let width_in_group = width / table_share(column);
-        let along = random.random();
-        let Some(in_group) = group.around(column, row, width_in_group.min(1.0), along) else { continue };
-        let range =
-            if width_in_group > 1.0 { extents[&column].around(&in_group[0], width, along) } else { Some(in_group) };
-        if let Some(range) = range {
-            tests.push((column, Test::Within(vec![range])));
-        }
-    }
-    tests
+    let with = |range: Option<Option<[u8; 2]>>| Query {
+        filter: query.filter.as_ref().map(|filter| Filter::of_tests(&table.schema, Some(filter), Vec::new())),
+        blanks: query
+            .blanks
+            .iter()
+            .copied()
+            .chain(range.map(|ranks| Blank { column, operator: Operator::Range, ranks }))
+            .collect(),
+        need: Need::AllRows,
+        selectivity: query.blanks.is_empty().then_some(EXTREME_SELECTIVITY),
+        weight: query.weight / 3.0,
+    };
+    [None, Some(Some(ranks)), Some(None)].map(with).into()
 }
 
 /// Times are asked for by range, and identifiers by value. Measures and flags seldom choose files.
@@ -198,7 +200,7 @@ fn guesses(table: &TableInfo) -> Vec<Query> {
             }
             _ => return None,
         };
-        Some(Query { filter: None, blanks: vec![ColumnUse { column, operator }], selectivity: None, weight })
+        Some(Query { blanks: vec![Blank { column, operator, ranks: None }], weight, ..Query::default() })
     };
     let mut queries: Vec<Query> =
         table.schema.leaves().filter(|(id, _)| !table.is_partition_column(*id)).filter_map(guess).collect();

@@ -1,134 +1,56 @@
-//! Sampled rows of the filtered columns, as ranks, and the files that they would make under some order.
+//! Sampled rows of the filtered columns, for the files that would be clustered together.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::Range;
 
-use arrow::array::{ArrayRef, Int64Array};
-use rand::SeedableRng;
-use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
 use skipping_core::backend::{DataFile, Partition};
 use skipping_core::error::Result;
 use skipping_core::properties::Selection;
 use skipping_core::schema::ColumnId;
-use skipping_core::stats::{ColumnStats, Detail, FileStats};
-use skipping_core::value::{Value, values_of};
+use skipping_core::stats::{Detail, FileStats};
 use table_io::read::{FilePart, FileSet, ReadRequest, Reader};
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
-use zorder::{RowTargets, Sample, SplitTree};
+use table_io::write::ROW_GROUP_ROWS;
+use zorder::Sample;
 
+use super::column::SampledColumn;
 use crate::rewrite::{ClusteringSpec, Group, GroupSource, PART_POSITION_BITS, ResourceBudget, Rewriter};
 
 /// Over all groups: the rows kept, and the parts of about 16 MiB whose filtered columns are read.
 const SAMPLE_ROWS: usize = 1 << 19;
 const SAMPLE_PARTS: usize = 512;
-
 /// Only the most filtered columns are sampled. The others get statistics, and are taken to skip nothing.
 const MAX_COLUMNS: usize = 32;
-
-/// A simulated file has at least this many sampled rows, even if that makes it larger than a real one.
-const MIN_FILE_ROWS: u64 = 16;
-
-pub(super) const MAX_PREFIX_LENGTH: usize = 256;
-const PREFIX_LENGTHS: [usize; 4] = [32, 64, 128, MAX_PREFIX_LENGTH];
-
-/// Rows without a place among the sorted values. Every real rank is below both.
-const NULL_RANK: u32 = u32::MAX;
-const NAN_RANK: u32 = u32::MAX - 1;
+/// A row group is judged on at least this many sampled rows, even if that makes it larger than a real one.
+pub(super) const MIN_ROW_GROUP_ROWS: usize = 256;
 
 /// A sample of the files that would be clustered together.
 pub(super) struct GroupSample {
-    partition: Partition,
-    /// The live rows and the bytes of all its files.
-    rows: u64,
+    pub(super) partition: Partition,
+    /// The live rows, the bytes and the number of all its files.
+    pub(super) rows: u64,
     pub(super) bytes: u64,
+    pub(super) file_count: usize,
     /// The rows of a clustered file.
-    file_rows: u64,
-    columns: BTreeMap<ColumnId, Ranks>,
-    /// The sampled rows' numbers in random order, so that any prefix is a smaller sample.
-    shuffled: Vec<u32>,
-    /// The files that rows were sampled from, with the statistics of those rows.
-    pub(super) files: Vec<DataFile>,
+    pub(super) file_rows: u64,
+    /// The sampled rows, which are numbered in the order of the files.
+    pub(super) len: usize,
+    columns: BTreeMap<ColumnId, SampledColumn>,
+    /// The files that rows were sampled from.
+    pub(super) files: Vec<Sketch>,
     /// Its place among the groups that were asked for, and how many like it it stands for.
     pub(super) place: usize,
     pub(super) weight: f64,
 }
 
-/// One sampled column, with each row's value replaced by its place in sorted order.
-struct Ranks {
-    /// The values that are neither null nor NaN, ascending.
-    sorted: Vec<Value>,
-    /// For each row, the middle of the places in `sorted` that have its value. Rows of 7, 5, 7, 7 get 2, 0, 2, 2.
-    rank_of_row: Vec<u32>,
-    distinct: usize,
-    /// How many other sampled rows have the value of a random row: 1.5 for 7, 5, 7, 7.
-    mean_duplicates: f64,
-    is_float: bool,
-    /// The length of its bounds.
-    prefix: usize,
-}
-
-impl Ranks {
-    fn new(array: &ArrayRef, detail: Option<Detail>) -> Self {
-        let mut rank_of_row = vec![NULL_RANK; array.len()];
-        let mut values = Vec::new();
-        for (row, value) in values_of(array).enumerate() {
-            match value {
-                Some(value) if value.is_nan() => rank_of_row[row] = NAN_RANK,
-                Some(value) => values.push((value, row)),
-                None => {}
-            }
-        }
-        values.sort_unstable_by(|a, b| a.0.compare(&b.0));
-        let mut start = 0;
-        let mut distinct = 0;
-        let mut pairs = 0;
-        for run in values.chunk_by(|a, b| a.0.compare(&b.0).is_eq()) {
-            for (_, row) in run.iter() {
-                rank_of_row[*row] = (start + run.len() / 2) as u32;
-            }
-            start += run.len();
-            distinct += 1;
-            pairs += run.len() * (run.len() - 1);
-        }
-        let mean_duplicates = pairs as f64 / values.len().max(1) as f64;
-        let is_float = array.data_type().is_floating();
-        let prefix = if let Some(Detail::Bounds { prefix: Some(length) }) = detail { length } else { usize::MAX };
-        let sorted = values.into_iter().map(|(value, _)| value).collect();
-        Self { prefix, sorted, rank_of_row, distinct, mean_duplicates, is_float }
-    }
-
-    /// The statistics of a file in which each of these sampled rows stands for `scale` rows.
-    fn stats_of(&self, rows: &[u32], scale: f64) -> ColumnStats {
-        let mut low = NULL_RANK;
-        let mut high = 0;
-        let mut nulls = 0u32;
-        let mut nans = 0u32;
-        for &row in rows {
-            match self.rank_of_row[row as usize] {
-                NULL_RANK => nulls += 1,
-                NAN_RANK => nans += 1,
-                rank => {
-                    low = low.min(rank);
-                    high = high.max(rank);
-                }
-            }
-        }
-        // The rows that were not sampled reach about one gap further on each side. 11 rows over 100 ranks are 10
-        // apart, so at a scale of 10 the margin is 9 ranks. At a scale of 1 it is 0.
-        let mean_gap = f64::from(high.saturating_sub(low)) / (rows.len() as f64 - 1.0).max(1.0);
-        let margin = (mean_gap * (1.0 - 1.0 / scale)).round() as usize;
-        let has_values = low != NULL_RANK;
-        let value_at = |place: usize| has_values.then(|| &self.sorted[place.min(self.sorted.len() - 1)]);
-        let scaled = |count: u32| (f64::from(count) * scale).round() as u64;
-        ColumnStats {
-            min: value_at((low as usize).saturating_sub(margin)).map(|min| min.prefix(self.prefix)),
-            max: value_at(high as usize + margin).and_then(|max| max.shortened_upper_bound(self.prefix)),
-            null_count: Some(scaled(nulls)),
-            nan_count: self.is_float.then(|| scaled(nulls + nans) - scaled(nulls)),
-        }
-    }
+/// A real or simulated file, with the statistics of its sampled rows.
+#[derive(Clone)]
+pub(super) struct Sketch {
+    pub(super) file: DataFile,
+    /// Empty if it has just one.
+    pub(super) row_groups: Vec<DataFile>,
+    pub(super) sampled_rows: Vec<u32>,
 }
 
 impl GroupSample {
@@ -141,7 +63,7 @@ impl GroupSample {
         selection: &Selection,
         spec: &ClusteringSpec,
     ) -> Result<Vec<Self>> {
-        let columns = columns.iter().take(MAX_COLUMNS).chain(&spec.keys).map(|&id| (id, selection.detail(id)));
+        let columns = columns.iter().take(MAX_COLUMNS).chain(spec.tree_columns()).map(|&id| (id, selection.detail(id)));
         let columns: BTreeMap<_, _> = columns.collect();
         let rewriter = Rewriter::new(table, resources, spec)?;
         resources.progress.begin("Sampling", None);
@@ -193,7 +115,7 @@ impl GroupSample {
         if positions.is_empty() {
             return Ok(None);
         }
-        let rank = |((&id, &detail), array)| Ok((id, Ranks::new(&array, detail)));
+        let rank = |((&id, &detail), array)| Ok((id, SampledColumn::new(array, detail)));
         let ranks = resources.pool.map(resources.pool.threads(), columns.iter().zip(arrays), rank)?;
         let rows = match known_rows {
             Some(rows) if stride > 1 => rows,
@@ -203,59 +125,66 @@ impl GroupSample {
             partition: group.partition.clone(),
             rows,
             bytes: group.bytes(),
+            file_count: group.files.len(),
             file_rows: u64::MAX,
             columns: ranks.into_iter().collect(),
-            shuffled: (0..positions.len() as u32).collect(),
+            len: positions.len(),
             files: Vec::new(),
             place: 0,
             weight: 1.0,
         };
         drawn.files = drawn.sampled_files(&file_of_part, &positions);
-        drawn.shuffled.shuffle(&mut StdRng::seed_from_u64(0));
         Ok(Some(drawn))
     }
 
-    /// Each file that rows came from, with their statistics. It relies on a file's rows being adjacent, as they are
-    /// until they are shuffled.
-    fn sampled_files(&self, file_of_part: &[&DataFile], positions: &[u64]) -> Vec<DataFile> {
+    /// Another writer's row groups are taken to be as small as ours, which errs toward leaving its order alone.
+    fn sampled_files(&self, file_of_part: &[&DataFile], positions: &[u64]) -> Vec<Sketch> {
         let file_of_row = |row: &u32| file_of_part[(positions[*row as usize] >> PART_POSITION_BITS) as usize];
-        let with_sampled_stats = |rows: &[u32]| {
+        let sketch = |rows: &[u32]| {
             let file = file_of_row(&rows[0]);
-            DataFile { stats: self.stats_of(rows, file.rows), ..file.clone() }
+            let row_group_count = file.rows.unwrap_or(0).div_ceil(ROW_GROUP_ROWS as u64).max(1) as usize;
+            let row_groups = rows.chunks(rows.len().div_ceil(row_group_count).max(MIN_ROW_GROUP_ROWS));
+            self.sketch(file.clone(), &row_groups.collect::<Vec<_>>())
         };
-        let rows_by_file = self.shuffled.chunk_by(|a, b| std::ptr::eq(file_of_row(a), file_of_row(b)));
-        rows_by_file.map(with_sampled_stats).collect()
+        let rows: Vec<u32> = (0..self.len as u32).collect();
+        rows.chunk_by(|a, b| std::ptr::eq(file_of_row(a), file_of_row(b))).map(sketch).collect()
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.shuffled.len()
+    /// A file with the statistics of the sampled rows of its row groups.
+    pub(super) fn sketch(&self, file: DataFile, row_groups: &[&[u32]]) -> Sketch {
+        let sampled_rows = row_groups.concat();
+        let row_group = |rows: &&[u32]| {
+            let share = rows.len() as f64 / sampled_rows.len() as f64;
+            let count = file.rows.map(|count| (count as f64 * share).round() as u64);
+            let bytes = (file.bytes as f64 * share) as u64;
+            let stats = self.stats_of(rows, count);
+            DataFile { partition: self.partition.clone(), stats, rows: count, bytes, ..DataFile::default() }
+        };
+        let row_groups = if row_groups.len() > 1 { row_groups.iter().map(row_group).collect() } else { Vec::new() };
+        Sketch { file: DataFile { stats: self.stats_of(&sampled_rows, file.rows), ..file }, row_groups, sampled_rows }
+    }
+
+    /// The statistics of a file of `count` rows, of which these were sampled.
+    fn stats_of(&self, rows: &[u32], count: Option<u64>) -> FileStats {
+        let scale = count.map_or(1.0, |count| count as f64 / rows.len() as f64).max(1.0);
+        self.columns.iter().map(|(&id, column)| (id, column.stats_of(rows, scale))).collect()
+    }
+
+    pub(super) fn all_rows(&self) -> Range<u32> {
+        0..self.len as u32
+    }
+
+    pub(super) fn column(&self, column: ColumnId) -> Option<&SampledColumn> {
+        self.columns.get(&column)
     }
 
     pub(super) fn distinct(&self, column: ColumnId) -> usize {
-        self.columns.get(&column).map_or(0, |ranks| ranks.distinct)
-    }
-
-    pub(super) fn mean_length(&self, column: ColumnId) -> usize {
-        let values = self.columns.get(&column).map_or(&[][..], |ranks| &ranks.sorted);
-        values.iter().map(|value| value.as_bytes().len()).sum::<usize>() / values.len().max(1)
-    }
-
-    /// The length that a string's bounds need to tell most of its quantiles apart, if theirs does not.
-    pub(super) fn prefix_needed(&self, column: ColumnId) -> Option<usize> {
-        let Ranks { sorted, prefix, .. } = self.columns.get(&column)?;
-        let quantiles: Vec<&Value> = sorted.iter().step_by(sorted.len() / 256 + 1).collect();
-        let pairs_told_apart = |length: usize| {
-            quantiles.windows(2).filter(|pair| pair[0].prefix(length) != pair[1].prefix(length)).count()
-        };
-        let is_enough = |length: &usize| 2 * pairs_told_apart(*length) >= pairs_told_apart(usize::MAX);
-        if is_enough(prefix) { None } else { PREFIX_LENGTHS.into_iter().find(is_enough) }
+        self.column(column).map_or(0, |column| column.run_starts.len())
     }
 
     /// The share of all rows that have the value of a random row.
     pub(super) fn frequency(&self, column: ColumnId) -> f64 {
-        self.columns
-            .get(&column)
-            .map_or(1.0, |ranks| ranks.mean_duplicates / self.len() as f64 + 1.0 / self.rows as f64)
+        self.column(column).map_or(1.0, |column| column.mean_duplicates / self.len as f64 + 1.0 / self.rows as f64)
     }
 
     /// The share of row groups of `group_rows` that hold a value, if its rows are scattered. A value in 2 rows is in
@@ -266,76 +195,7 @@ impl GroupSample {
         1.0 - (1.0 - share_of_rows).powf(rows_with_value)
     }
 
-    /// A range of `width` of the values, with this row's `along` the way through it; both are from 0 to 1.
-    /// For a row without a value, one that far through all values stands in.
-    pub(super) fn around(&self, column: ColumnId, row: usize, width: f64, along: f64) -> Option<[Value; 2]> {
-        let Ranks { sorted, rank_of_row, .. } = self.columns.get(&column)?;
-        let last = sorted.len().checked_sub(1)?;
-        let rank = if rank_of_row[row] < NAN_RANK { rank_of_row[row] as usize } else { (along * last as f64) as usize };
-        let span = (width * last as f64) as usize;
-        let start = rank.saturating_sub((span as f64 * along) as usize).min(last - span);
-        Some([start, start + span].map(|place| sorted[place].clone()))
-    }
-
     pub(super) fn expected_files(&self) -> usize {
         self.rows.div_ceil(self.file_rows) as usize
-    }
-
-    /// The files that the group would be clustered into if rows kept their size, going by at most `max_sampled_rows`.
-    pub(super) fn roughly_clustered(&self, spec: &ClusteringSpec, max_sampled_rows: usize) -> Vec<DataFile> {
-        self.cut_into_files(spec, self.bytes as f64 / self.rows as f64, self.file_rows, max_sampled_rows)
-    }
-
-    /// The files that the group would be clustered into, where a clustered row takes `row_bytes`.
-    pub(super) fn clustered(&self, spec: &ClusteringSpec, row_bytes: f64) -> Vec<DataFile> {
-        self.cut_into_files(spec, row_bytes, spec.sizing.rows_of(row_bytes), usize::MAX)
-    }
-
-    fn cut_into_files(
-        &self,
-        spec: &ClusteringSpec,
-        row_bytes: f64,
-        file_rows: u64,
-        max_sampled_rows: usize,
-    ) -> Vec<DataFile> {
-        let mut rows = self.shuffled[..max_sampled_rows.min(self.len())].to_vec();
-        rows.sort_unstable();
-        let scale = self.rows as f64 / rows.len() as f64;
-        let rank_array = |ranks: &Ranks| {
-            let rank = |&row: &u32| match ranks.rank_of_row[row as usize] {
-                NULL_RANK => None,
-                rank => Some(i64::from(rank)),
-            };
-            Arc::new(rows.iter().map(rank).collect::<Int64Array>()) as ArrayRef
-        };
-        let keys: Vec<ArrayRef> = spec.keys.iter().filter_map(|id| self.columns.get(id)).map(rank_array).collect();
-        let sampled_file_rows = ((file_rows as f64 / scale).round() as u64).max(MIN_FILE_ROWS);
-        let sample = Sample::new(1.0, usize::MAX).weighted(&spec.weights);
-        // Cells have no limit of their own, so each is one file.
-        let targets = RowTargets { file_rows: sampled_file_rows, max_file_rows: None, cell_rows: u64::MAX };
-        let cells = sample.offer(&keys, 0).and_then(|()| SplitTree::build(sample, targets)?.route(&keys, 0));
-        // Rows that could not be routed, as without keys, make one file.
-        let cell_of_each_row = cells.unwrap_or_default().into_iter().chain(std::iter::repeat(0));
-        let mut rows_by_cell = BTreeMap::<u32, Vec<u32>>::new();
-        for (cell, &row) in cell_of_each_row.zip(&rows) {
-            rows_by_cell.entry(cell).or_default().push(row);
-        }
-        let simulated_file = |rows: Vec<u32>| {
-            let count = (rows.len() as f64 * scale).round() as u64;
-            DataFile {
-                partition: self.partition.clone(),
-                stats: self.stats_of(&rows, Some(count)),
-                rows: Some(count),
-                bytes: (count as f64 * row_bytes) as u64,
-                ..DataFile::default()
-            }
-        };
-        rows_by_cell.into_values().map(simulated_file).collect()
-    }
-
-    /// The statistics of a file of `count` rows, of which these were sampled.
-    fn stats_of(&self, rows: &[u32], count: Option<u64>) -> FileStats {
-        let scale = count.map_or(1.0, |count| count as f64 / rows.len() as f64).max(1.0);
-        self.columns.iter().map(|(&id, ranks)| (id, ranks.stats_of(rows, scale))).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! The search for keys and their weights.
 
+use std::borrow::Cow;
+
 use skipping_core::error::Result;
 use skipping_core::predicate::{ColumnUse, Filter, Operator};
 use skipping_core::schema::{ColumnId, Type};
@@ -8,13 +10,13 @@ use table_io::write::ROW_GROUP_ROWS;
 
 use super::query_mix::QueryMix;
 use super::replay::Replay;
-use super::sample::GroupSample;
+use super::sample::{GroupSample, Sketch};
+use super::simulate::Simulation;
 use super::{TradeOff, names};
-use crate::listing::bytes_of;
 use crate::rewrite::ClusteringSpec;
 
 /// Every set of up to three of the columns that do best alone is tried, and then a fourth key for the best.
-const FINALISTS: usize = 8;
+const FINALISTS: usize = 6;
 const MAX_KEYS: usize = 4;
 
 /// A flag has too few values to be a key: it is a partition column, if anything.
@@ -68,7 +70,8 @@ pub(super) struct Ranking {
 impl KeySearch<'_> {
     /// `columns` are the most filtered first, as the keys of every order then are.
     pub(super) fn run(&self, columns: &[ColumnId], mix: &QueryMix, template: &ClusteringSpec) -> Result<Ranking> {
-        let unweighted = |keys: Vec<ColumnId>| ClusteringSpec { weights: vec![1; keys.len()], keys, ..*template };
+        let unweighted =
+            |keys: Vec<ColumnId>| ClusteringSpec { weights: vec![1; keys.len()], keys, ..template.clone() };
         let has_enough_values = |&key: &ColumnId| self.samples.iter().any(|group| group.distinct(key) >= MIN_VALUES);
         let single_keys = columns.iter().copied().filter(has_enough_values).map(|key| unweighted(vec![key]));
         let mut trials = self.try_all(single_keys)?;
@@ -93,8 +96,7 @@ impl KeySearch<'_> {
         let runner_up = self.best_of(with_one_more_key(&best, &finalists).into_iter())?;
         let longest = runner_up.as_ref().map_or(&best, |trial| &trial.spec);
         let pool = &self.resources.pool;
-        let trade_offs =
-            pool.map(pool.threads(), 1..=longest.keys.len(), |count| Ok(self.trade_off(longest, count)))?;
+        let trade_offs = pool.map(pool.threads(), 1..=longest.keys.len(), |count| self.trade_off(longest, count))?;
         Ok(Ranking { best: Some(best), trade_offs })
     }
 
@@ -112,28 +114,28 @@ impl KeySearch<'_> {
     }
 
     /// What queries would read under the first `key_count` keys of `longest`.
-    fn trade_off(&self, longest: &ClusteringSpec, key_count: usize) -> TradeOff {
+    fn trade_off(&self, longest: &ClusteringSpec, key_count: usize) -> Result<TradeOff> {
         let spec = ClusteringSpec {
             keys: longest.keys[..key_count].to_vec(),
             weights: longest.weights[..key_count].to_vec(),
-            ..*longest
+            ..longest.clone()
         };
-        let shares = self.shares_by_query(Some(&spec));
+        let shares = self.shares_by_query(Some(&spec))?;
         let table = self.replay.table;
         let by_column =
             longest.keys.iter().map(|key| self.replay.mean_of(&shares, |filter| filter.columns().contains(key)));
-        TradeOff {
+        Ok(TradeOff {
             keys: names(table, &spec.keys),
             share_read: self.replay.mean_of(&shares, |_| true),
             share_read_by_column: names(table, &longest.keys).into_iter().zip(by_column).collect(),
-        }
+        })
     }
 
     /// The best first. Of equal ones, the earlier stays in front.
     fn try_all(&self, specs: impl Iterator<Item = ClusteringSpec> + Send) -> Result<Vec<Trial>> {
         let pool = &self.resources.pool;
         let mut trials = pool.map(pool.threads(), specs, |spec| {
-            let share_read = self.share_read(Some(&spec));
+            let share_read = self.share_read(Some(&spec))?;
             Ok(Trial { spec, share_read })
         })?;
         trials.sort_by(|a, b| a.score().total_cmp(&b.score()));
@@ -145,31 +147,48 @@ impl KeySearch<'_> {
     }
 
     /// The share of the sampled groups that a query reads under an order, or as the rows are now.
-    pub(super) fn share_read(&self, spec: Option<&ClusteringSpec>) -> f64 {
-        self.replay.mean_of(&self.shares_by_query(spec), |_| true)
+    pub(super) fn share_read(&self, spec: Option<&ClusteringSpec>) -> Result<f64> {
+        Ok(self.replay.mean_of(&self.shares_by_query(spec)?, |_| true))
     }
 
-    fn shares_by_query(&self, spec: Option<&ClusteringSpec>) -> Vec<f64> {
+    /// The same by all sampled rows, which rare values need.
+    pub(super) fn share_read_exactly(&self, spec: &ClusteringSpec) -> Result<f64> {
+        let shares = self.shares_of(|group| Simulation::of(group).files(spec).map(Cow::Owned))?;
+        Ok(self.replay.mean_of(&shares, |_| true))
+    }
+
+    fn shares_by_query(&self, spec: Option<&ClusteringSpec>) -> Result<Vec<f64>> {
+        self.shares_of(|group| {
+            let Some(spec) = spec else { return Ok(Cow::Borrowed(&group.files)) };
+            let wanted_rows = ROWS_PER_FILE * group.expected_files() * self.samples.len();
+            let trial_rows = wanted_rows.clamp(*TRIAL_ROWS.start(), *TRIAL_ROWS.end());
+            Simulation::of(group).roughly(trial_rows / self.samples.len()).files(spec).map(Cow::Owned)
+        })
+    }
+
+    fn shares_of(&self, files_of: impl Fn(&GroupSample) -> Result<Cow<[Sketch]>>) -> Result<Vec<f64>> {
         let total: f64 = self.samples.iter().map(|group| group.weight * group.bytes as f64).sum();
         let mut shares_by_query = vec![0.0; self.replay.queries.len()];
         for group in self.samples {
-            let wanted_rows = ROWS_PER_FILE * group.expected_files() * self.samples.len();
-            let trial_rows = wanted_rows.clamp(*TRIAL_ROWS.start(), *TRIAL_ROWS.end());
-            let files = match spec {
-                Some(spec) => group.roughly_clustered(spec, trial_rows / self.samples.len()),
-                None => group.files.clone(),
-            };
-            let scale = group.weight * group.bytes as f64 / (total * bytes_of(&files).max(1) as f64);
-            for (share, bytes) in shares_by_query.iter_mut().zip(self.replay.bytes(&files)) {
+            self.resources.stop.check()?;
+            let sketches = files_of(group)?;
+            let files = sketches.iter().map(|sketch| &sketch.file);
+            let sketched_bytes: u64 = files.clone().map(|file| file.bytes).sum();
+            let scale = group.weight * group.bytes as f64 / (total * sketched_bytes.max(1) as f64);
+            for (share, bytes) in shares_by_query.iter_mut().zip(self.replay.bytes(files)) {
                 *share += bytes * scale;
             }
         }
-        shares_by_query
+        Ok(shares_by_query)
     }
 
-    pub(super) fn bloom_filter_columns(&self, columns: &[ColumnId], spec: Option<&ClusteringSpec>) -> Vec<ColumnId> {
+    pub(super) fn bloom_filter_columns(
+        &self,
+        columns: &[ColumnId],
+        spec: Option<&ClusteringSpec>,
+    ) -> Result<Vec<ColumnId>> {
         let table = self.replay.table;
-        let shares_by_query = self.shares_by_query(spec);
+        let shares_by_query = self.shares_by_query(spec)?;
         let benefits = |&column: &ColumnId| {
             let is_lookup = |filter: &Filter| {
                 filter
@@ -180,12 +199,12 @@ impl KeySearch<'_> {
             let lookups: Vec<f64> =
                 self.replay.queries.iter().map(|(filter, _)| if is_lookup(filter) { 1.0 } else { 0.0 }).collect();
             table.schema[column].field.ty != Type::Boolean
-                && spec.is_none_or(|spec| !spec.keys.contains(&column))
+                && spec.is_none_or(|spec| spec.fitted.is_some() || !spec.keys.contains(&column))
                 && self.replay.mean_of(&lookups, |_| true) >= BLOOM_MIN_LOOKUPS
                 && self.replay.mean_of(&shares_by_query, is_lookup) >= BLOOM_MIN_READ
                 && self.samples.iter().any(|group| group.presence(column, ROW_GROUP_ROWS as u64) <= BLOOM_MAX_PRESENCE)
         };
-        columns.iter().copied().filter(benefits).collect()
+        Ok(columns.iter().copied().filter(benefits).collect())
     }
 }
 

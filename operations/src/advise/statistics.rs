@@ -11,8 +11,9 @@ use skipping_core::schema::ColumnId;
 use skipping_core::stats::{ColumnStats, Detail};
 use skipping_core::value::Value;
 
+use super::column::MAX_PREFIX_LENGTH;
 use super::names;
-use super::sample::{GroupSample, MAX_PREFIX_LENGTH};
+use super::sample::GroupSample;
 use crate::ownership::Ownership;
 
 /// The statistics that advice adds to a table's, and what the table's files have of them so far.
@@ -136,7 +137,7 @@ impl<'a> StatisticsChoice<'a> {
         let mut short = Vec::new();
         let mut lengths = Vec::new();
         for &id in columns {
-            let needed = samples.iter().filter_map(|group| group.prefix_needed(id)).max();
+            let needed = samples.iter().filter_map(|group| group.column(id)?.prefix_needed()).max();
             if let Some(length) = needed
                 && !self.is_overridden(id)
             {

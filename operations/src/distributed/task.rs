@@ -294,7 +294,7 @@ impl Work {
 
 impl Tree {
     pub(super) fn build(&self, sample: &[u8]) -> Result<SplitTree> {
-        let whole_sample = zorder::Sample::new(1.0, usize::MAX).weighted(&self.spec.weights);
+        let whole_sample = self.spec.sample(1.0, usize::MAX);
         whole_sample.merge(sample)?;
         let targets = RowTargets {
             file_rows: self.file_rows,

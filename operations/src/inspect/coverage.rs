@@ -11,6 +11,7 @@ use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
 use crate::listing::each_file;
+use crate::optimize::current_keys;
 
 /// Overlap is estimated from an even sample of the files once a column has this many ranges.
 const MAX_RANGES: usize = 16_384;
@@ -139,7 +140,7 @@ pub(crate) fn detail(table: &DynBackend, resources: &Resources) -> Result<TableD
         version: info.version,
         features: info.features.clone(),
         partition_by: info.partition_fields(info.spec).iter().map(|field| field.spelling.clone()).collect(),
-        clustered_by: info.clustering.iter().map(|&id| info.schema[id].to_string()).collect(),
+        clustered_by: current_keys(table, resources)?.iter().map(|&id| info.schema[id].to_string()).collect(),
         files: 0,
         bytes: 0,
         rows: Some(0),

@@ -15,7 +15,9 @@ use table_io::read::{FilePart, Reader};
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
+use super::overlap::Layout;
 use crate::listing::{each_file, judge, request_for};
+use crate::optimize::current_keys;
 
 /// More conditions than this are explained as one.
 const MAX_CONDITIONS: usize = 64;
@@ -139,16 +141,18 @@ pub(crate) fn explain(table: &DynBackend, resources: &Resources, predicate: &Pre
     levels.extend([partitions, statistics]);
     levels.extend(inner_levels(table, resources, &filter, &kept)?);
 
+    let layout =
+        Layout { table: info, keys: current_keys(table, resources)?, files: levels[0].files, bytes: levels[0].bytes };
     let report = |(condition, files_kept): (&Filter, u64)| {
-        let mut causes: BTreeMap<Cause, (u64, BTreeSet<ColumnId>)> = BTreeMap::new();
+        let mut causes: BTreeMap<Cause, (Vec<&DataFile>, BTreeSet<ColumnId>)> = BTreeMap::new();
         for file in &kept {
             let (cause, columns) = diagnose(info, condition, file);
             let entry = causes.entry(cause).or_default();
-            entry.0 += 1;
+            entry.0.push(file);
             entry.1.extend(columns);
         }
         let reasons =
-            causes.into_iter().map(|(cause, (files, columns))| survivors(info, condition, cause, files, &columns));
+            causes.into_iter().map(|(cause, (files, columns))| survivors(&layout, condition, cause, &files, &columns));
         ConditionReport { condition: format!("{:.200}", condition.text()), files_kept, reasons: reasons.collect() }
     };
     let conditions = conditions.iter().zip(kept_alone).map(report).collect();
@@ -239,12 +243,13 @@ fn diagnose(table: &TableInfo, condition: &Filter, file: &DataFile) -> (Cause, V
 }
 
 fn survivors(
-    table: &TableInfo,
+    layout: &Layout,
     condition: &Filter,
     cause: Cause,
-    files: u64,
+    files: &[&DataFile],
     columns: &BTreeSet<ColumnId>,
 ) -> Survivors {
+    let table = layout.table;
     let columns: Vec<ColumnId> = columns.iter().copied().collect();
     let names = columns.iter().map(|&id| table.schema[id].to_string()).collect::<Vec<_>>().join(", ");
     let analyze = format!("ANALYZE TABLE {} COMPUTE DELTA STATISTICS", table.sql_name);
@@ -262,19 +267,8 @@ fn survivors(
         ),
         Cause::NoStatistics => (format!("files without statistics for {names}"), Some(analyze)),
         Cause::NanNotExcluded => (format!("NaN is not excluded by the statistics of {names}"), Some(analyze)),
-        Cause::Overlap => (
-            format!("overlapping ranges of {names}"),
-            (files > 1 && !columns.is_empty()).then(|| clustering_statement(table, &names)),
-        ),
+        Cause::Overlap => layout.explain(&columns, files),
         Cause::AllMatch => ("every row matches".into(), None),
     };
-    Survivors { cause, files, reason, fix }
-}
-
-fn clustering_statement(table: &TableInfo, keys: &str) -> String {
-    if table.clustering.is_empty() {
-        format!("OPTIMIZE {} ZORDER BY ({keys})", table.sql_name)
-    } else {
-        format!("OPTIMIZE {}", table.sql_name)
-    }
+    Survivors { cause, files: files.len() as u64, reason, fix }
 }

@@ -8,7 +8,7 @@ use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
 use crate::listing::{bind, bytes_of, matching_files};
-use crate::workload::record;
+use crate::workload::record::{self, Reading};
 
 /// The files that may hold matching rows.
 #[derive(Debug, Clone, Serialize)]
@@ -48,7 +48,8 @@ pub(crate) fn files(table: &DynBackend, resources: &Resources, predicate: Option
     if let Some(filter) = &filter {
         // Kept files only bound the share of matching rows, and say nothing of it where none was skipped.
         let share = kept.len() as f64 / files_total as f64;
-        record::note(table, resources, filter, Some(share).filter(|&share| share < 1.0));
+        let selectivity = Some(share).filter(|&share| share < 1.0);
+        record::note(table, resources, Reading { filter: Some(filter), selectivity, has_limit: false, files_total });
     }
     let entry = |file: DataFile| FileEntry {
         has_deletes: file.has_deletes(),

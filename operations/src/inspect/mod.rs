@@ -4,6 +4,7 @@ mod coverage;
 mod explain;
 mod files;
 mod outline;
+mod overlap;
 mod verify;
 
 pub use coverage::{ColumnCoverage, StatsReport, TableDetail};

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use skipping_core::backend::{Change, Operation};
 use skipping_core::error::{Error, ErrorKind, Result};
-use skipping_core::properties::Properties;
+use skipping_core::properties::{Properties, ZORDER_QUERIES};
 use skipping_core::property_change::{PropertyChange, require_readable};
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
@@ -11,7 +11,7 @@ use table_io::source::DynBackend;
 use crate::advise::{Advice, AdviseOptions, Decision, decide};
 use crate::analyze::{AnalyzeOptions, Unselected, analyze};
 use crate::commit::{commit, require_writable};
-use crate::optimize::{OptimizeOptions, optimize};
+use crate::optimize::optimize_assigned;
 use crate::ownership::record_as_maintains;
 
 /// How to keep a table tuned.
@@ -75,12 +75,12 @@ pub(crate) fn maintain(table: &DynBackend, resources: &Resources, options: &Main
             if report.bytes_rewritten < report.advice.bytes_total { report.advice.files_to_analyze } else { 0 };
         return Ok(MaintainReport { properties_set: decision.properties, files_updated, ..report });
     }
-    follow(table, resources, options, &decision, &mut report)?;
+    follow(table, resources, &decision, &mut report)?;
     // Real statistics may tip a balance that sampled ones did not. The next run should find nothing to do.
     if report.files_updated > 0 && decision.advice.zorder_by.is_empty() {
         let analyzed = resources.io.wait(table.refresh())?;
         let second = decide(&*analyzed, resources, &options.advise, true, options.max_bytes)?;
-        follow(&*analyzed, resources, options, &second, &mut report)?;
+        follow(&*analyzed, resources, &second, &mut report)?;
         if !second.advice.zorder_by.is_empty() {
             report.advice = Advice { bytes_read_now: decision.advice.bytes_read_now, ..second.advice };
         }
@@ -89,28 +89,17 @@ pub(crate) fn maintain(table: &DynBackend, resources: &Resources, options: &Main
 }
 
 /// Files are rewritten first, since that gives them their statistics too.
-fn follow(
-    table: &DynBackend,
-    resources: &Resources,
-    options: &MaintainOptions,
-    decision: &Decision,
-    report: &mut MaintainReport,
-) -> Result<()> {
+fn follow(table: &DynBackend, resources: &Resources, decision: &Decision, report: &mut MaintainReport) -> Result<()> {
     let Decision { advice, properties, .. } = decision;
     if !properties.is_empty() || !decision.marks.is_empty() {
         report.committed |= set_properties(table, resources, decision)?;
         report.properties_set.extend(properties.clone());
     }
-    if advice.bytes_to_rewrite > 0 {
-        let options = OptimizeOptions {
-            max_bytes: options.max_bytes,
-            automatic: true,
-            ..OptimizeOptions::zorder_by(&advice.zorder_by)
-        };
+    report.bytes_deferred = decision.bytes_deferred;
+    if let Some(assignment) = &decision.assignment {
         let newest = resources.io.wait(table.refresh())?;
-        let optimized = optimize(&*newest, resources, &options)?;
+        let optimized = optimize_assigned(&*newest, resources, assignment)?;
         report.bytes_rewritten = optimized.bytes_removed;
-        report.bytes_deferred = optimized.bytes_deferred;
         report.committed |= optimized.committed;
     }
     if advice.files_to_analyze > 0 || !advice.stats_columns_added.is_empty() {
@@ -134,6 +123,7 @@ fn set_properties(table: &DynBackend, resources: &Resources, decision: &Decision
             return Err(Error::new(ErrorKind::Conflict, "the table's properties changed meanwhile; run it again"));
         }
         let mut properties = PropertyChange::set(decision.properties.clone()).apply(newest.info())?;
+        properties.retain(|key, value| key != ZORDER_QUERIES || !value.is_empty());
         record_as_maintains(&mut properties, decision.properties.iter().chain(&decision.marks));
         Ok(Some(Change::SetProperties(newest.complete_properties(properties)?)))
     })?;

@@ -16,6 +16,8 @@ pub(super) fn clustering_spec(table: &TableInfo, options: &OptimizeOptions) -> R
     let keys = resolve_keys(table, &options.zorder_by)?;
     let sorts = keys.is_empty() && table.sort_order.clone().transpose()?.is_some();
     let spec = ClusteringSpec::of_keys(table, keys, options.target_file_size, options.max_rows_per_file)?;
+    // A ZORDER BY treats its keys alike, even where they are the table's own.
+    let spec = if options.zorder_by.is_empty() { spec.with_table_queries(table)? } else { spec };
     Ok(ClusteringSpec { sorts, ..spec })
 }
 
@@ -31,6 +33,15 @@ pub(crate) fn keys_of_last_manual_optimize(table: &DynBackend, resources: &Resou
     let mut since = history.take_while(|entry| released != Some(entry.version.to_string()));
     let last_clustering = since.find(|entry| !entry.zorder_by.is_empty());
     Ok(last_clustering.filter(|entry| !entry.automatic).map(|entry| entry.zorder_by))
+}
+
+/// The keys that the table is kept clustered by, whoever chose them.
+pub(crate) fn current_keys(table: &DynBackend, resources: &Resources) -> Result<Vec<ColumnId>> {
+    let info = table.info();
+    Ok(match keys_of_last_manual_optimize(table, resources)? {
+        Some(names) => names.iter().filter_map(|name| info.schema.find_named(name).ok()).collect(),
+        None => Ownership::of(info).keys(),
+    })
 }
 
 fn resolve_keys(table: &TableInfo, names: &[String]) -> Result<Vec<ColumnId>> {

@@ -25,8 +25,8 @@ use crate::listing::{bytes_of, each_file, total_rows};
 use crate::lost_values::require_no_lost_values;
 use crate::ownership::Ownership;
 use crate::rewrite::{Group, Rewriter};
-pub(crate) use keys::keys_of_last_manual_optimize;
-pub(crate) use plan::OptimizePlan;
+pub(crate) use keys::{current_keys, keys_of_last_manual_optimize};
+pub(crate) use plan::{Assignment, OptimizePlan};
 
 /// What to rewrite, and how.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -127,6 +127,30 @@ pub(crate) fn optimize(table: &DynBackend, resources: &Resources, options: &Opti
     let may_be_stale = options.zorder_by.is_empty() && Ownership::of(table.info()).is_set_by_maintain(ZORDER_BY);
     let newer = if may_be_stale { keys_of_last_manual_optimize(table, resources)? } else { None };
     let options = &OptimizeOptions { zorder_by: newer.unwrap_or(options.zorder_by.clone()), ..options.clone() };
+    run(table, resources, options, |current, allowance, in_scope| {
+        OptimizePlan::new(current, resources, options, allowance, in_scope)
+    })
+}
+
+/// Rewrites the files that `maintain` has chosen, as far as the table still has them.
+pub(crate) fn optimize_assigned(
+    table: &DynBackend,
+    resources: &Resources,
+    assignment: &Assignment,
+) -> Result<OptimizeReport> {
+    let options = OptimizeOptions::default().with_automatic(true);
+    run(table, resources, &options, |current, _, in_scope| {
+        OptimizePlan::assigned(current, resources, assignment, in_scope)
+    })
+}
+
+/// `plan` is given the table as it is now, the bytes that may still be rewritten, and the files that it may touch.
+fn run(
+    table: &DynBackend,
+    resources: &Resources,
+    options: &OptimizeOptions,
+    plan: impl Fn(&DynBackend, Option<u64>, &dyn Fn(&DataFile) -> bool) -> Result<OptimizePlan>,
+) -> Result<OptimizeReport> {
     let mut report = OptimizeReport { dry_run: options.dry_run, ..OptimizeReport::default() };
     let mut retry = Retry::default();
     let mut replanned = None;
@@ -138,7 +162,7 @@ pub(crate) fn optimize(table: &DynBackend, resources: &Resources, options: &Opti
                 && !retry.written_files.contains(&file.location)
         };
         let allowance = options.max_bytes.map(|most| most.saturating_sub(report.bytes_removed));
-        let plan = OptimizePlan::new(current, resources, options, allowance, in_scope)?;
+        let plan = plan(current, allowance, &in_scope)?;
         if round == 0 {
             report.zorder_by = plan.spec.keys.iter().map(|&key| current.info().schema[key].to_string()).collect();
             report.files_considered = plan.files_considered;

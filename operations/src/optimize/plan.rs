@@ -1,17 +1,19 @@
 //! Which files to rewrite, in which groups. Planning reads metadata only.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
-use skipping_core::backend::{DataFile, Partition, TableInfo};
-use skipping_core::error::{Error, Result};
+use skipping_core::backend::{DataFile, FileRequest, Partition, TableInfo};
+use skipping_core::error::{Error, ErrorKind, Result};
+use skipping_core::schema::Schema;
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 use table_io::write::Cube;
 
 use super::OptimizeOptions;
 use super::keys::clustering_spec;
-use crate::listing::{bind, bytes_of, matching_files, sort_oldest_first};
-use crate::rewrite::{ClusteringSpec, Group};
+use crate::listing::{bind, bytes_of, each_file, matching_files, sort_oldest_first};
+use crate::rewrite::{ClusteringSpec, Group, newest_start};
 
 /// The most that is clustered together. It bounds the spill, and the work that a crash loses.
 const MAX_GROUP_BYTES: u64 = 100 << 30;
@@ -29,6 +31,15 @@ const MANY_DELETED: f64 = 0.05;
 /// Merging only like sizes keeps both the number of cubes and each row's rewrites logarithmic. 10 GB of new rows
 /// take in a cube of 20 GB, and those 30 GB then one of 60 GB, but not one of 70 GB.
 const MERGE_RATIO: f64 = 2.2;
+
+/// Files to cluster, and how.
+pub(crate) struct Assignment {
+    /// The schema that the columns of `spec` are of.
+    pub(crate) schema: Arc<Schema>,
+    pub(crate) spec: ClusteringSpec,
+    /// The files' keys.
+    pub(crate) files: HashSet<String>,
+}
 
 /// The groups of files that an OPTIMIZE rewrites, and what they are to become.
 pub(crate) struct OptimizePlan {
@@ -48,7 +59,13 @@ impl OptimizePlan {
         in_scope: impl Fn(&DataFile) -> bool,
     ) -> Result<Self> {
         let info = table.info();
-        let spec = clustering_spec(info, options)?;
+        let mut spec = clustering_spec(info, options)?;
+        if let Some(fitted) = &mut spec.fitted {
+            let request = FileRequest { columns: fitted.columns.iter().copied().collect(), ..FileRequest::default() };
+            let mut all_files = Vec::new();
+            each_file(table, resources, request, |file| all_files.push(file))?;
+            fitted.advance(|column| newest_start(info, &all_files, column));
+        }
         let filter = bind(info, options.filter.as_ref())?;
         if let Some(unknown) = filter.iter().flat_map(|filter| filter.unknown_parts()).next() {
             return Err(Error::invalid(format!(
@@ -61,6 +78,20 @@ impl OptimizePlan {
         let spec = if has_given_size { spec } else { spec.grown_to(info, bytes_of(&files)) };
         let plan = Self::of_files(info, spec, files.into_iter().filter(in_scope), options.full, allowance)?;
         Ok(Self { files_considered, ..plan })
+    }
+
+    pub(super) fn assigned(
+        table: &DynBackend,
+        resources: &Resources,
+        assignment: &Assignment,
+        in_scope: impl Fn(&DataFile) -> bool,
+    ) -> Result<Self> {
+        if table.info().schema != assignment.schema {
+            return Err(Error::new(ErrorKind::Conflict, "the table's schema changed meanwhile; run it again"));
+        }
+        let (files, _) = matching_files(table, resources, None)?;
+        let assigned = files.into_iter().filter(|file| assignment.files.contains(&file.key) && in_scope(file));
+        Self::of_files(table.info(), assignment.spec.clone(), assigned, true, None)
     }
 
     pub(crate) fn of_files(

@@ -6,7 +6,7 @@ use table_io::arrays::batch_bytes;
 use table_io::resources::Sink;
 use table_io::spill::{Cells, gather};
 use table_io::write::{FileContent, PAGE_ROWS, ROW_GROUP_ROWS};
-use zorder::{RowTargets, Sample, SplitTree};
+use zorder::{RowTargets, SplitTree};
 
 use super::cluster::Clusterer;
 use super::fit::UNLIMITED;
@@ -69,7 +69,7 @@ impl Clusterer<'_> {
         let cell_memory = cells.bytes(cell) + rows * self.ordering_bytes();
         let count = cell_memory.div_ceil(self.planned_cell_memory() / 2).max(2);
         let rate = (SAMPLE_PER_PIECE * count) as f64 / rows as f64;
-        let sample = Sample::new(rate, self.planned_cell_memory()).weighted(&self.spec.weights);
+        let sample = self.spec.sample(rate, self.planned_cell_memory());
         let targets = RowTargets { file_rows: UNLIMITED, max_file_rows: None, cell_rows: (rows / count).max(1) as u64 };
         let tree = SplitTree::build(self.sample_cell(sample, cells, cell)?, targets)?;
         let pieces = self.cells(u64::MAX);

@@ -77,7 +77,7 @@ impl Clusterer<'_> {
     pub(super) fn keys_of(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         match self.spec.sort_order(self.table) {
             Some(sort_order) => Ok(vec![sort_key(&self.table.schema, sort_order, batch)?]),
-            None => self.spec.keys.iter().map(|&key| self.table.schema[key].values_in(batch)).collect(),
+            None => self.spec.tree_columns().iter().map(|&key| self.table.schema[key].values_in(batch)).collect(),
         }
     }
 
@@ -91,7 +91,7 @@ impl Clusterer<'_> {
     }
 
     pub(crate) fn empty_sample(&self, rate: f64) -> Sample {
-        Sample::new(rate, self.budget.cell_memory / 2).weighted(&self.spec.weights)
+        self.spec.sample(rate, self.budget.cell_memory / 2)
     }
 
     /// The input's size says little about the output's, whose codec may differ, so some rows are tried.

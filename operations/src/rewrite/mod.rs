@@ -3,6 +3,7 @@
 mod arrange;
 mod cluster;
 mod fit;
+mod fitted;
 mod group;
 mod load;
 mod rewriter;
@@ -13,6 +14,7 @@ mod spec;
 
 pub(crate) use cluster::{Clusterer, ResourceBudget};
 pub(crate) use fit::{Correction, FitStep, Fitting};
+pub(crate) use fitted::{Fitted, fingerprint, newest_start};
 pub(crate) use group::Group;
 pub(crate) use load::{CellLoad, Destination};
 pub(crate) use rewriter::Rewriter;

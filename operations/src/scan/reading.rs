@@ -15,7 +15,7 @@ use table_io::source::DynBackend;
 
 use super::ScanOptions;
 use crate::listing::{bind, judge, matching_files, total_rows};
-use crate::workload::record;
+use crate::workload::record::{self, Reading};
 
 /// A thread is idle once it is this far ahead of the part before its own, so it is about a whole part.
 const BATCHES_AHEAD: usize = 32;
@@ -58,16 +58,21 @@ impl ReadPlan {
 
     /// Records the read, given the rows that it gave if it ran to its end.
     pub(super) fn record(&self, table: &DynBackend, resources: &Resources, rows: Option<u64>) {
-        let Some(filter) = &self.filter else { return };
+        let is_count_of_all = self.filter.is_none() && self.columns.is_empty();
+        if is_count_of_all {
+            return;
+        }
         let selectivity = match (rows, total_rows(&self.files)) {
-            (Some(rows), Some(rows_kept)) if rows < self.limit => {
+            (Some(rows), Some(rows_kept)) if rows < self.limit && self.filter.is_some() => {
                 // The skipped files are taken to be as large as the kept ones: 10 of 1,000 rows in 2 of 8 files is 0.25%.
                 let scale = self.files_total as f64 / self.files.len().max(1) as f64;
                 Some(rows as f64 / (rows_kept as f64 * scale).max(1.0))
             }
             _ => None,
         };
-        record::note(table, resources, filter, selectivity);
+        let has_limit = self.limit < u64::MAX;
+        let reading = Reading { filter: self.filter.as_deref(), selectivity, has_limit, files_total: self.files_total };
+        record::note(table, resources, reading);
     }
 
     /// The first files, up to the one at which the limit is sure to be reached.

@@ -3,7 +3,10 @@
 mod binder;
 mod condition;
 mod export;
+mod joins;
+mod need;
 mod pushdown;
+pub(crate) mod rank;
 pub(crate) mod record;
 mod scope;
 mod spelling;
@@ -19,13 +22,19 @@ use rand::seq::IndexedRandom;
 use serde::Serialize;
 use skipping_core::backend::TableInfo;
 use skipping_core::error::{Error, Result};
-use skipping_core::predicate::{ColumnUse, Filter, Predicate};
+use skipping_core::predicate::{ColumnUse, Filter, Operator, Predicate};
 use skipping_core::schema::ColumnId;
 use skipping_core::sql::{on_large_stack, without_mark};
 use table_io::input::read_text;
+use table_io::resources::Resources;
 
 use binder::Binder;
+pub(crate) use joins::Neighbours;
+use joins::{Join, joins_of};
+pub(crate) use need::Need;
 use pushdown::Read;
+
+use crate::rewrite::fingerprint;
 
 const MAX_BYTES: usize = 64 << 20;
 
@@ -65,17 +74,34 @@ pub struct WorkloadSummary {
     pub other_tables: u64,
     /// The reads of this table under a filter that could skip files. A statement may make several.
     pub filtered_reads: u64,
-    /// The reads of this table without one.
+    /// Those of them that skip by the keys of a join with a filtered table.
+    pub joined_reads: u64,
+    /// The reads of this table without such a filter.
     pub unfiltered_reads: u64,
 }
 
-/// One filtered read of a table.
-#[derive(Debug)]
+/// A condition whose constants are not known: a parameter's, or one in the record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Blank {
+    pub(crate) column: ColumnId,
+    pub(crate) operator: Operator,
+    /// The [ranks](rank) of the least and the greatest value that pass.
+    pub(crate) ranks: Option<[u8; 2]>,
+}
+
+impl From<ColumnUse> for Blank {
+    fn from(ColumnUse { column, operator }: ColumnUse) -> Self {
+        Self { column, operator, ranks: None }
+    }
+}
+
+/// Reads of a table that ask the same.
+#[derive(Debug, Default)]
 pub(crate) struct Query {
     /// The conditions whose constants are known.
     pub(crate) filter: Option<Filter>,
-    /// The conditions whose constants are not: parameters, and all that the record holds.
-    pub(crate) blanks: Vec<ColumnUse>,
+    pub(crate) blanks: Vec<Blank>,
+    pub(crate) need: Need<ColumnId>,
     /// The share of the table's rows that pass the blanks, if that is known.
     pub(crate) selectivity: Option<f64>,
     /// How often it runs.
@@ -88,6 +114,17 @@ impl Query {
         known.chain(self.blanks.iter().map(|blank| blank.column)).collect()
     }
 }
+
+/// The queries on one table.
+#[derive(Default)]
+pub(crate) struct TableQueries {
+    pub(crate) queries: Vec<Query>,
+    pub(crate) summary: WorkloadSummary,
+    /// The same for the same queries; 0 for a record, whose ranks move with the data by themselves.
+    pub(crate) fingerprint: u32,
+}
+
+type ReadInStatement<'a> = (&'a Read, &'a [Read]);
 
 impl Workload {
     /// SQL text, or an exported query history if the file's name says so.
@@ -125,19 +162,21 @@ impl Workload {
         on_large_stack(|| Ok(Self(Arc::new(statements.collect()))))
     }
 
-    /// The filtered reads of a table, which the queries call `name` or else by its own name.
-    pub(crate) fn queries(&self, table: &TableInfo, name: Option<&str>) -> (Vec<Query>, WorkloadSummary) {
+    /// The reads of a table, each with all reads of its statement.
+    fn reads_of(&self, table: &TableInfo, name: Option<&str>) -> (Vec<ReadInStatement<'_>>, WorkloadSummary) {
         let is_ours = self.recognizer(table, name);
-        let mut binder = Binder::new(&table.schema);
+        let binder = Binder::new(&table.schema);
         let mut summary = WorkloadSummary::default();
         let mut reads = Vec::new();
         for Statement { line, reads: own } in self.0.iter() {
             summary.statements += 1;
             let before = reads.len();
-            reads.extend(own.iter().flatten().filter(|read| match &read.table {
+            let statement = own.as_deref().unwrap_or_default();
+            let ours = statement.iter().filter(|read| match &read.table {
                 Some(name) => is_ours(name),
                 None => binder.knows_a_column(&read.condition),
-            }));
+            });
+            reads.extend(ours.map(|read| (read, statement)));
             if own.is_none() {
                 summary.unparsed += 1;
                 summary.unparsed_lines.extend((summary.unparsed <= 10).then_some(line));
@@ -145,21 +184,51 @@ impl Workload {
                 summary.other_tables += 1;
             }
         }
+        (reads, summary)
+    }
+
+    /// The queries on a table, which they call `name` or else by its own name.
+    pub(crate) fn queries(
+        &self,
+        table: &TableInfo,
+        name: Option<&str>,
+        resources: &Resources,
+        neighbours: Option<&Neighbours>,
+    ) -> Result<TableQueries> {
+        let (reads, mut summary) = self.reads_of(table, name);
+        let chosen = chosen(&reads);
+        let joins: Vec<Vec<Join>> = chosen.iter().map(|((read, all), _)| joins_of(&table.schema, read, all)).collect();
+        let all_joins: Vec<&Join> = joins.iter().flatten().collect();
+        let key_tests = neighbours.map(|neighbours| joins::key_tests(table, resources, neighbours, &all_joins));
+        let mut key_tests = key_tests.transpose()?.unwrap_or_default().into_iter();
+
         // Reads that ask the same are one query, with their weights added up.
+        let mut binder = Binder::new(&table.schema);
         let mut distinct = BTreeMap::new();
-        for (read, weight) in chosen(&reads) {
+        let mut joined_reads = 0.0;
+        for (((read, _), weight), joins) in chosen.into_iter().zip(&joins) {
             let (known, blanks) = binder.restrict(&read.condition);
-            let identity = (known.as_ref().map(Predicate::to_string), blanks.clone());
+            let keys: Vec<_> = key_tests.by_ref().take(joins.len()).flatten().collect();
+            joined_reads += if keys.is_empty() { 0.0 } else { weight };
+            let is_ordered = |&id: &ColumnId| table.schema[id].field.ty.is_orderable();
+            let need = read.need.with_column(|path| table.schema.find(path).ok().filter(is_ordered));
+            let identity = format!("{:?} {blanks:?} {keys:?} {need:?}", known.as_ref().map(Predicate::to_string));
             let new_query = || {
-                let filter = known.and_then(|predicate| predicate.bind(&table.schema).ok());
-                Query { filter, blanks, selectivity: None, weight: 0.0 }
+                let own = known.and_then(|predicate| predicate.bind(&table.schema).ok());
+                let filter =
+                    if keys.is_empty() { own } else { Some(Filter::of_tests(&table.schema, own.as_ref(), keys)) };
+                Query { filter, blanks: blanks.into_iter().map(Blank::from).collect(), need, ..Query::default() }
             };
             distinct.entry(identity).or_insert_with(new_query).weight += weight;
         }
-        let queries: Vec<Query> = distinct.into_values().filter(|query| !query.columns().is_empty()).collect();
-        summary.filtered_reads = queries.iter().map(|query| query.weight).sum::<f64>().round() as u64;
+
+        let fingerprint = fingerprint(&distinct.keys().map(String::as_str).collect::<String>());
+        let queries: Vec<Query> = distinct.into_values().collect();
+        let filtered = queries.iter().filter(|query| !query.columns().is_empty());
+        summary.filtered_reads = filtered.map(|query| query.weight).sum::<f64>().round() as u64;
+        summary.joined_reads = joined_reads.round() as u64;
         summary.unfiltered_reads = reads.len() as u64 - summary.filtered_reads;
-        (queries, summary)
+        Ok(TableQueries { queries, summary, fingerprint })
     }
 
     /// A folder's parent need not be the database that queries know the table by. So the part before the
@@ -180,14 +249,14 @@ impl Workload {
 
 /// Reads that stand for all, each with how many. Those of each set of columns get their share, and at least one
 /// place, so that a column that is seldom filtered still gets statistics.
-fn chosen<'a>(reads: &[&'a Read]) -> Vec<(&'a Read, f64)> {
-    let mut by_columns = BTreeMap::<_, Vec<&Read>>::new();
+fn chosen<'a>(reads: &[ReadInStatement<'a>]) -> Vec<(ReadInStatement<'a>, f64)> {
+    let mut by_columns = BTreeMap::<_, Vec<ReadInStatement>>::new();
     let mut random = StdRng::seed_from_u64(0);
-    for read in reads {
-        let columns: BTreeSet<_> = read.condition.tests().into_iter().flat_map(|test| &test.columns).collect();
+    for &read in reads {
+        let columns: BTreeSet<_> = read.0.condition.tests().into_iter().flat_map(|test| &test.columns).collect();
         by_columns.entry(columns).or_default().push(read);
     }
-    let own = |alike: Vec<&'a Read>| {
+    let own = |alike: Vec<ReadInStatement<'a>>| {
         let count = (alike.len() * MAX_READS).div_ceil(reads.len()).min(alike.len());
         alike.sample(&mut random, count).map(|&read| (read, alike.len() as f64 / count as f64)).collect::<Vec<_>>()
     };

@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 use sqlparser::ast::*;
 
 use super::condition::{Condition, is_named, name_of, named};
+use super::need::{Need, need_of};
 use super::scope::Scope;
 use super::spelling::Test;
 
@@ -20,6 +21,9 @@ pub(super) struct Read {
     /// The parts of the table's name in lower case; `None` for a bare predicate.
     pub(super) table: Option<Vec<String>>,
     pub(super) condition: Condition<Test>,
+    pub(super) need: Need<Vec<String>>,
+    /// The same for the reads of one FROM clause.
+    pub(super) clause: usize,
 }
 
 type Conditions = Vec<Condition<Expr>>;
@@ -29,7 +33,10 @@ pub(super) fn bare_predicate(predicate: &Expr) -> Option<Read> {
     match predicate {
         Expr::Identifier(name) if name.quote_style == Some('"') && name.value.contains(' ') => None,
         Expr::Value(_) | Expr::Dictionary(_) | Expr::Map(_) | Expr::Tuple(_) | Expr::Array(_) => None,
-        _ => Some(Read { table: None, condition: Condition::translated(Condition::conjuncts(predicate)) }),
+        _ => {
+            let condition = Condition::translated(Condition::conjuncts(predicate));
+            Some(Read { table: None, condition, need: Need::AllRows, clause: 0 })
+        }
     }
 }
 
@@ -50,6 +57,8 @@ pub(super) fn name_parts(name: &str) -> Vec<String> {
 struct Walk {
     reads: Vec<Read>,
     relations: usize,
+    /// The FROM clause that is being walked, known by the number of relations before it.
+    clause: usize,
 }
 
 impl Walk {
@@ -87,7 +96,13 @@ impl Walk {
         let mut pending = vec![&*query.body];
         while let Some(body) = pending.pop() {
             match body {
-                SetExpr::Select(select) => self.select(select, &pushed, renamed, &ctes),
+                SetExpr::Select(select) => {
+                    let first_read = self.reads.len();
+                    self.select(select, &pushed, renamed, &ctes);
+                    if std::ptr::eq(body, &*query.body) {
+                        self.note_need(first_read, query, select);
+                    }
+                }
                 SetExpr::Query(inner) => self.query(inner, pushed.clone(), renamed, &ctes),
                 SetExpr::SetOperation { left, right, .. } => pending.extend([&**right, &**left]),
                 SetExpr::Delete(change) | SetExpr::Update(change) | SetExpr::Merge(change) => {
@@ -96,6 +111,19 @@ impl Walk {
                 other => self.subqueries(other, &ctes),
             }
         }
+    }
+
+    /// Only a SELECT from one table tells what is needed of that table.
+    fn note_need(&mut self, read: usize, query: &Query, select: &Select) {
+        let [TableWithJoins { relation: relation @ TableFactor::Table { .. }, joins }] = &select.from[..] else {
+            return;
+        };
+        let Some(read) = self.reads.get_mut(read).filter(|_| joins.is_empty()) else { return };
+        read.need = need_of(query, select).with_column(|name| {
+            let source = source_of(select, &[], name);
+            let name = without_qualifier(source.as_ref().map_or(Some(*name), name_of)?, known_as(relation));
+            Some(name.iter().map(|part| part.value.clone()).collect())
+        });
     }
 
     fn select(&mut self, select: &Select, pushed: &Conditions, renamed: &[Ident], ctes: &[&Cte]) {
@@ -124,9 +152,11 @@ impl Walk {
         let names = from.iter().flat_map(relations_of).filter_map(known_as);
         let names = names.map(|name| name.value.to_lowercase()).collect();
         let scope = Scope::new(&names, conditions);
+        let outer_clause = std::mem::replace(&mut self.clause, self.relations);
         for item in from {
             self.joined(item, &scope, ctes);
         }
+        self.clause = outer_clause;
     }
 
     /// One item of a FROM clause: a relation, and those that are joined to it.
@@ -181,7 +211,13 @@ impl Walk {
                     Some(place) => self.query(&ctes[place].query, own, &columns_of(&ctes[place].alias), &ctes[..place]),
                     None => {
                         let table = table_name(&parts, args.as_ref());
-                        self.reads.push(Read { table: Some(table), condition: Condition::translated(own) });
+                        let condition = Condition::translated(own);
+                        self.reads.push(Read {
+                            table: Some(table),
+                            condition,
+                            need: Need::AllRows,
+                            clause: self.clause,
+                        });
                     }
                 }
             }
@@ -309,11 +345,13 @@ fn sides(join: &JoinOperator) -> (Option<&JoinConstraint>, [bool; 2]) {
 /// The conditions without a relation's name before its columns. Another relation's columns keep theirs,
 /// and so match nothing further down.
 fn local(conditions: &Conditions, relation: Option<&Ident>) -> Conditions {
-    let unqualified = |name: &[Ident]| {
-        let qualifier = name[..name.len() - 1].iter().position(|part| relation.is_some_and(|own| is_named(part, own)));
-        Some(named(&name[qualifier.map_or(0, |place| place + 1)..]))
-    };
+    let unqualified = |name: &[Ident]| Some(named(without_qualifier(name, relation)));
     conditions.iter().filter_map(|condition| condition.renamed(&unqualified)).collect()
+}
+
+fn without_qualifier<'a>(name: &'a [Ident], relation: Option<&Ident>) -> &'a [Ident] {
+    let qualifier = name[..name.len() - 1].iter().position(|part| relation.is_some_and(|own| is_named(part, own)));
+    &name[qualifier.map_or(0, |place| place + 1)..]
 }
 
 /// What a column of a SELECT's result is computed from.

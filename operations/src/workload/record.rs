@@ -1,4 +1,4 @@
-//! The record of a table's own reads: columns, kinds of operator and selectivity, never a constant.
+//! The record of a table's own reads: columns, kinds of operator, coarse ranks and selectivity, never a constant.
 //!
 //! Each read overwrites one of a fixed number of small files, chosen at random. The record is so bounded
 //! and forgets old reads at a steady rate, and readers need no lock, listing or compaction. Delta's VACUUM
@@ -10,18 +10,27 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use serde::{Deserialize, Serialize};
+use skipping_core::backend::FileRequest;
 use skipping_core::error::Result;
 use skipping_core::predicate::{ColumnUse, Filter, Operator};
+use skipping_core::schema::ColumnId;
+use skipping_core::value::Value;
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
-use super::{Query, WorkloadSummary};
+use super::rank::{Axis, TOP_RANK};
+use super::{Blank, Need, Query, TableQueries, WorkloadSummary};
+use crate::listing::each_file;
 
 const FOLDER: &str = "_lakeskip/workload";
 const SLOTS: u32 = 1024;
 const VERSION: u32 = 1;
 const MAX_CONDITIONS: usize = 32;
 const CONCURRENT_READS: usize = 32;
+
+/// Ranks need the bounds of all files. On a larger table only some reads get ranks, so a read lists this many files on
+/// average.
+const FILES_LISTED: u64 = 2000;
 
 /// A read waits this long for its entry to be stored, so that a program that exits at once still leaves one.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -37,6 +46,8 @@ struct Entry {
     time: i64,
     conditions: Vec<Condition>,
     selectivity: Option<f64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    limited: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,26 +56,61 @@ struct Condition {
     column: String,
     #[serde(flatten)]
     operator: Operator,
+    /// See [`Blank::ranks`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ranks: Option<[u8; 2]>,
+}
+
+/// A read, as far as it is recorded.
+pub(crate) struct Reading<'a> {
+    pub(crate) filter: Option<&'a Filter>,
+    pub(crate) selectivity: Option<f64>,
+    pub(crate) has_limit: bool,
+    pub(crate) files_total: u64,
+}
+
+fn conditions(backend: &DynBackend, resources: &Resources, filter: &Filter, files_total: u64) -> Vec<Condition> {
+    let table = backend.info();
+    let mut files = Vec::new();
+    if rand::random_range(0..files_total.max(1)) < FILES_LISTED {
+        let request = FileRequest { columns: filter.columns().clone(), ..FileRequest::default() };
+        if each_file(backend, resources, request, |file| files.push(file)).is_err() {
+            files.clear();
+        }
+    }
+    let ranks = |column: ColumnId, operator: Operator| {
+        let spans = filter.spans(column)?;
+        let axis = Axis::of_files(table, &files, column)?;
+        let (last_low, last_high) = spans.last()?;
+        // The upper end of a single value's span lies outside it.
+        let high = if matches!(operator, Operator::Equal { .. }) { last_low } else { last_high };
+        let rank = |end: &Option<Value>, if_open: u8| end.as_ref().map_or(if_open, |end| axis.rank_of(end));
+        Some([rank(&spans.first()?.0, 0), rank(high, TOP_RANK)])
+    };
+    let condition = |ColumnUse { column, operator }| Condition {
+        column: table.schema[column].stable_name(),
+        operator,
+        ranks: ranks(column, operator),
+    };
+    filter.uses().into_iter().take(MAX_CONDITIONS).map(condition).collect()
 }
 
 /// Records a read, if the table asks for that. It cannot fail.
-pub(crate) fn note(backend: &DynBackend, resources: &Resources, filter: &Filter, selectivity: Option<f64>) {
+pub(crate) fn note(backend: &DynBackend, resources: &Resources, reading: Reading) {
     let table = backend.info();
     if !resources.records_use || !table.is_predictive() {
         return;
     }
-    let condition = |ColumnUse { column, operator }| Condition { column: table.schema[column].stable_name(), operator };
+    let Reading { filter, selectivity, has_limit, files_total } = reading;
     let entry = Entry {
         version: VERSION,
         table: table.id.clone(),
         time: chrono::Utc::now().timestamp(),
-        conditions: filter.uses().into_iter().take(MAX_CONDITIONS).map(condition).collect(),
+        conditions: filter.map(|filter| conditions(backend, resources, filter, files_total)).unwrap_or_default(),
         // An exact share could be traced back to the constant that gave it.
         selectivity: selectivity.and_then(|share| format!("{share:.1e}").parse().ok()),
+        limited: has_limit,
     };
-    if entry.conditions.is_empty() {
-        return;
-    }
     let storage = backend.storage();
     let location = storage.child(&format!("{FOLDER}/{:04}.json", rand::random_range(0..SLOTS)));
     let Ok(path) = storage.path(&location) else { return };
@@ -76,7 +122,7 @@ pub(crate) fn note(backend: &DynBackend, resources: &Resources, filter: &Filter,
 }
 
 /// The recorded reads, with like ones as one query.
-pub(crate) fn queries(backend: &DynBackend, resources: &Resources) -> Result<(Vec<Query>, WorkloadSummary)> {
+pub(crate) fn queries(backend: &DynBackend, resources: &Resources) -> Result<TableQueries> {
     let table = backend.info();
     let storage = backend.storage();
     let folder = storage.child(FOLDER);
@@ -93,17 +139,19 @@ pub(crate) fn queries(backend: &DynBackend, resources: &Resources) -> Result<(Ve
     let mut weights = BTreeMap::new();
     let mut filtered_reads = 0;
     for entry in &entries {
-        let blank = |own: &Condition| Some(ColumnUse { column: *columns.get(&own.column)?, operator: own.operator });
-        let blanks: Vec<ColumnUse> = entry.conditions.iter().filter_map(blank).collect();
-        if !blanks.is_empty() {
-            filtered_reads += 1;
-            *weights.entry((blanks, entry.selectivity.map(f64::to_bits))).or_insert(0.0) +=
-                0.5f64.powf(newest.abs_diff(entry.time) as f64 / HALF_LIFE_SECONDS);
-        }
+        let blank = |own: &Condition| {
+            let ranks = own.ranks.filter(|&[low, high]| low <= high && high <= TOP_RANK);
+            Some(Blank { column: *columns.get(&own.column)?, operator: own.operator, ranks })
+        };
+        let blanks: Vec<Blank> = entry.conditions.iter().filter_map(blank).collect();
+        filtered_reads += u64::from(!blanks.is_empty());
+        *weights.entry((blanks, entry.selectivity.map(f64::to_bits), entry.limited)).or_insert(0.0) +=
+            0.5f64.powf(newest.abs_diff(entry.time) as f64 / HALF_LIFE_SECONDS);
     }
-    let query = |((blanks, selectivity), weight): ((_, Option<u64>), _)| Query {
+    let query = |((blanks, selectivity, limited), weight): ((_, Option<u64>, bool), _)| Query {
         filter: None,
         blanks,
+        need: if limited { Need::AnyRows } else { Need::AllRows },
         selectivity: selectivity.map(f64::from_bits),
         weight,
     };
@@ -113,7 +161,9 @@ pub(crate) fn queries(backend: &DynBackend, resources: &Resources) -> Result<(Ve
         unparsed_lines: Vec::new(),
         other_tables: foreign.len() as u64,
         filtered_reads,
+        joined_reads: 0,
         unfiltered_reads: entries.len() as u64 - filtered_reads,
     };
-    Ok((weights.into_iter().map(query).filter(|query| query.weight > 0.0).collect(), summary))
+    let queries = weights.into_iter().map(query).filter(|query| query.weight > 0.0).collect();
+    Ok(TableQueries { queries, summary, fingerprint: 0 })
 }

@@ -19,6 +19,8 @@ pub(super) struct Test {
     pub(super) predicate: Predicate,
     /// How it compares its one column with a constant, for where the constant is a parameter or unreadable.
     pub(super) operator: Option<Operator>,
+    /// Whether it says that its two columns are equal, as a join does.
+    pub(super) equates: bool,
 }
 
 impl Test {
@@ -43,7 +45,11 @@ impl Test {
             1 => operator_of(test),
             _ => None,
         };
-        Some(Self { columns, predicate: from_syntax(&rewritten), operator })
+        let equates = match test {
+            Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => name_of(left).and(name_of(right)).is_some(),
+            _ => false,
+        };
+        Some(Self { columns, predicate: from_syntax(&rewritten), operator, equates })
     }
 }
 

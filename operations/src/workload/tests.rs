@@ -166,7 +166,8 @@ fn another_tables_where_is_no_bare_predicate() {
 #[test]
 fn a_sample_of_the_reads_has_every_column() {
     let workload = Workload::parse(&format!("{}b = 1", "a = 1;".repeat(20 * MAX_READS))).unwrap();
-    let reads: Vec<_> = workload.0.iter().flat_map(|statement| statement.reads.iter().flatten()).collect();
+    let reads = workload.0.iter().flat_map(|statement| statement.reads.iter().flatten());
+    let reads: Vec<_> = reads.map(|read| (read, &[][..])).collect();
     let weights: Vec<_> = chosen(&reads).iter().map(|(_, weight)| *weight).collect();
     assert_eq!(weights, [vec![20.0; MAX_READS], vec![1.0]].concat());
 }
@@ -282,4 +283,23 @@ fn each_of_many_joined_tables_gets_only_its_own_conditions() {
     let reads = workload.0[0].reads.as_ref().unwrap();
     assert!(reads[1..].iter().all(|read| read.condition.tests().len() == 2));
     assert_eq!(Binder::new(&schema()).restrict(&reads[0].condition).0.unwrap().to_string().replace('`', ""), "(a = 1)");
+}
+
+#[test]
+fn a_read_knows_how_many_rows_it_needs() {
+    let column = |name: &str| vec![name.to_owned()];
+    for (query, expected) in [
+        ("SELECT * FROM t ORDER BY day DESC, a LIMIT 50", Need::Greatest(column("day"))),
+        ("SELECT x.day AS d FROM t x WHERE a = 1 ORDER BY d FETCH FIRST 5 ROWS ONLY", Need::Least(column("day"))),
+        ("SELECT max(t.day), min(day) FROM t", Need::Greatest(column("day"))),
+        ("SELECT * FROM t LIMIT 5", Need::AnyRows),
+        ("SELECT * FROM t ORDER BY day", Need::AllRows),
+        ("SELECT sum(a) FROM t LIMIT 5", Need::AllRows),
+        ("SELECT max(day), count(*) FROM t", Need::AllRows),
+        ("SELECT day FROM t GROUP BY day ORDER BY day LIMIT 5", Need::AllRows),
+        ("SELECT * FROM t JOIN u ON t.a = u.a LIMIT 5", Need::AllRows),
+    ] {
+        let workload = Workload::parse(query).unwrap();
+        assert_eq!(workload.0[0].reads.as_ref().unwrap()[0].need, expected, "{query}");
+    }
 }

@@ -136,7 +136,8 @@ fn write_files(
     let ownership = Ownership::of(table);
     let keys = ownership.keys();
     let spec = if table.is_predictive() && !keys.is_empty() {
-        Some(ClusteringSpec::of_keys(table, keys, options.target_file_size, options.max_rows_per_file)?)
+        let spec = ClusteringSpec::of_keys(table, keys, options.target_file_size, options.max_rows_per_file)?;
+        Some(spec.with_table_queries(table)?)
     } else {
         None
     };

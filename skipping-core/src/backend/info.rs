@@ -74,6 +74,11 @@ impl TableInfo {
         flag(&self.properties, PREDICTIVE_OPTIMIZATION) == Some(true)
     }
 
+    /// Whether the table is on a disk, rather than in a bucket.
+    pub fn is_local(&self) -> bool {
+        self.location.starts_with("file:") || !self.location.contains("://")
+    }
+
     /// Whether data files hold this column.
     pub fn is_stored(&self, column: ColumnId) -> bool {
         self.format.stores_partition_columns || !self.is_partition_column(column)

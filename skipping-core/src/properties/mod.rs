@@ -14,7 +14,7 @@ use crate::schema::{ColumnId, Schema};
 use crate::sql::stored_column_names;
 pub(crate) use predictive::MAX_WEIGHT;
 pub use predictive::{
-    AUTO, CHOSEN, PREDICTIVE_OPTIMIZATION, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_WEIGHTS, parse_weights,
+    AUTO, CHOSEN, PREDICTIVE_OPTIMIZATION, ZORDER_BY, ZORDER_FILE_SIZE, ZORDER_QUERIES, ZORDER_WEIGHTS, parse_weights,
 };
 pub use selection::{Choice, NativeRules, Reason, Selection};
 pub use stored::{read, read_positive, unreadable};

@@ -9,6 +9,9 @@ pub const ZORDER_BY: &str = "lakeskip.zorderBy";
 /// For each of those keys, how many times as finely it is cut as one of weight 1.
 pub const ZORDER_WEIGHTS: &str = "lakeskip.zorderWeights";
 
+/// The queries that the cuts on those keys are fitted to, as JSON that `advise` writes. Empty for none.
+pub const ZORDER_QUERIES: &str = "lakeskip.zorderQueries";
+
 /// The size of the files that are clustered by those keys.
 pub const ZORDER_FILE_SIZE: &str = "lakeskip.zorderFileSize";
 

@@ -62,6 +62,26 @@ impl Value {
         if let Self::Int(value) = self { Some(*value) } else { None }
     }
 
+    /// A number that grows with the value, for measuring distances. Strings and bytes that start with `shared` lie
+    /// from 0 to 1, by their next six bytes.
+    pub fn to_number(&self, shared: &[u8]) -> f64 {
+        match (self, self.as_bytes().strip_prefix(shared)) {
+            (Self::Int(number), _) => *number as f64,
+            (Self::Float(number), _) if !number.is_nan() => *number,
+            (Self::Float(_), _) => f64::INFINITY,
+            (Self::Bool(flag), _) => f64::from(u8::from(*flag)),
+            (_, Some(rest)) => rest.iter().take(6).rev().fold(0.0, |sum, &byte| (sum + f64::from(byte)) / 256.0),
+            (_, None) if self.as_bytes() < shared => -1.0,
+            (_, None) => 2.0,
+        }
+    }
+
+    /// The bytes that this string or binary value and another both start with.
+    pub fn shared_prefix(&self, other: &Self) -> &[u8] {
+        let length = self.as_bytes().iter().zip(other.as_bytes()).take_while(|(a, b)| a == b).count();
+        &self.as_bytes()[..length]
+    }
+
     /// The first `length` characters of a string or bytes of a binary value: a lower bound.
     pub fn prefix(&self, length: usize) -> Self {
         match self {

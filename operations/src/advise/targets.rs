@@ -1,0 +1,141 @@
+//! Which files are worth their rewrite under an order, and which of them come first.
+
+use std::collections::{BTreeSet, HashSet};
+
+use skipping_core::backend::DataFile;
+use skipping_core::error::Result;
+
+use super::fit::Outlook;
+use super::replay::Replay;
+use super::sample::{GroupSample, Sketch};
+use super::simulate::Simulation;
+use crate::listing::bytes_of;
+use crate::optimize::OptimizePlan;
+use crate::rewrite::{ClusteringSpec, Group};
+
+/// A rewrite must be paid back, byte for byte, within this many runs of the workload. If a run makes 20 reads,
+/// rewriting 100 GB must save each of them 0.5 GB.
+pub(super) const PAYBACK_RUNS: f64 = 10.0;
+/// To be laid out again, clustered files must save this share of their partition's cost, and more the more of it they are.
+const MIN_SAVING: f64 = 0.04;
+const MIN_SAVING_FOR_ALL: f64 = 0.15;
+/// They may be at most this share of the bytes that are due anyway. That bounds how often a row is rewritten, and leaves
+/// a second run nothing to do.
+const STALE_FOR_EACH_DUE: f64 = 0.5;
+/// The most verdicts that ranking files under a limit on bytes may take. Past that, partitions are ranked as wholes.
+const MAX_VERDICTS: usize = 1 << 24;
+
+pub(super) struct Targets<'a> {
+    pub(super) replay: &'a Replay<'a>,
+    pub(super) files: &'a [DataFile],
+    pub(super) samples: &'a [GroupSample],
+    /// The reads to come, if anything is known of them.
+    pub(super) outlook: Option<Outlook<'a>>,
+}
+
+impl Targets<'_> {
+    fn groups(&self, spec: &ClusteringSpec, files: impl Iterator<Item = DataFile>, full: bool) -> Result<Vec<Group>> {
+        Ok(OptimizePlan::of_files(self.replay.table, spec.clone(), files, full, None)?.groups)
+    }
+
+    /// What an incremental OPTIMIZE would rewrite.
+    pub(super) fn all_due(&self, spec: &ClusteringSpec) -> Result<Vec<Group>> {
+        self.groups(spec, self.files.iter().cloned(), false)
+    }
+
+    /// The same without the files that hardly a query reads, and with those that the queries have moved away from.
+    pub(super) fn worthwhile(&self, spec: &ClusteringSpec) -> Result<Vec<Group>> {
+        let is_read =
+            |file: &&DataFile| self.outlook.as_ref().is_none_or(|own| PAYBACK_RUNS * own.most_reads(file) >= 1.0);
+        let due = self.groups(spec, self.files.iter().filter(is_read).cloned(), false)?;
+        let mut chosen: HashSet<&String> = due.iter().flat_map(|group| &group.files).map(|file| &file.key).collect();
+        let mut stale = Vec::new();
+        for group in self.samples.iter().filter(|group| group.files.len() == group.file_count) {
+            stale.extend(self.stale_files(spec, group, &chosen)?);
+        }
+        if stale.is_empty() {
+            return Ok(due);
+        }
+        chosen.extend(stale);
+        self.groups(spec, self.files.iter().filter(|file| chosen.contains(&file.key)).cloned(), true)
+    }
+
+    /// The files that had better be rewritten together with those that are `due`.
+    ///
+    /// A fresh layout of the whole group shows which files' rows would gain most. But a few files by themselves gain
+    /// less than that, so each choice is laid out alone to see.
+    fn stale_files<'g>(
+        &self,
+        spec: &ClusteringSpec,
+        group: &'g GroupSample,
+        due: &HashSet<&String>,
+    ) -> Result<Vec<&'g String>> {
+        let (due, others): (Vec<&Sketch>, Vec<&Sketch>) =
+            group.files.iter().partition(|own| due.contains(&own.file.key));
+        let allowance = STALE_FOR_EACH_DUE * due.iter().map(|own| own.file.bytes).sum::<u64>() as f64;
+        if others.iter().all(|own| own.file.bytes as f64 > allowance) {
+            return Ok(Vec::new());
+        }
+        let cost_of_rewritten =
+            |files: &[&Sketch]| Simulation::of_files(group, files).files(spec).map(|new| self.replay.cost(&new));
+        let base_cost = self.replay.cost(others.iter().copied()) + cost_of_rewritten(&due)?;
+        let fresh = Simulation::of(group).files(spec)?;
+        if self.replay.cost(&fresh) > (1.0 - MIN_SAVING) * base_cost {
+            return Ok(Vec::new());
+        }
+
+        let mut fresh_cost_by_byte = vec![0.0; group.len];
+        for sketch in &fresh {
+            let by_byte = self.replay.cost([sketch]) / sketch.file.bytes.max(1) as f64;
+            sketch.sampled_rows.iter().for_each(|&row| fresh_cost_by_byte[row as usize] = by_byte);
+        }
+        let gain_by_byte = |own: &Sketch| {
+            let fresh: f64 = own.sampled_rows.iter().map(|&row| fresh_cost_by_byte[row as usize]).sum();
+            self.replay.cost([own]) / own.file.bytes.max(1) as f64 - fresh / own.sampled_rows.len() as f64
+        };
+        let mut ranked: Vec<(&Sketch, f64)> = others.iter().map(|&own| (own, gain_by_byte(own))).collect();
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+
+        let mut best = (0.0, 0);
+        let mut bytes_so_far = 0.0;
+        let is_allowed = |(own, _): &&(&Sketch, f64)| {
+            bytes_so_far += own.file.bytes as f64;
+            bytes_so_far <= allowance
+        };
+        let most = ranked.iter().take_while(is_allowed).count();
+        for count in BTreeSet::from([most / 4, most / 2, most]).into_iter().filter(|&count| count > 0) {
+            let (taken, left) = ranked.split_at(count);
+            let rewritten: Vec<&Sketch> = due.iter().copied().chain(taken.iter().map(|&(own, _)| own)).collect();
+            let saving =
+                base_cost - cost_of_rewritten(&rewritten)? - self.replay.cost(left.iter().map(|&(own, _)| own));
+            let bytes = taken.iter().map(|(own, _)| own.file.bytes).sum::<u64>() as f64;
+            let surplus = saving / base_cost - MIN_SAVING - MIN_SAVING_FOR_ALL * bytes / group.bytes as f64;
+            if surplus > best.0 && PAYBACK_RUNS * saving >= bytes {
+                best = (surplus, count);
+            }
+        }
+        Ok(ranked[..best.1].iter().map(|(own, _)| &own.file.key).collect())
+    }
+
+    /// The files of the groups that gain most for each byte, as far as they fit in `max_bytes`.
+    pub(super) fn within<'g>(&self, spec: &ClusteringSpec, groups: &'g [Group], max_bytes: u64) -> Vec<&'g DataFile> {
+        let file_count: usize = groups.iter().map(|group| group.files.len()).sum();
+        let judges_each_file = file_count * self.replay.queries.len() <= MAX_VERDICTS;
+        let mut ranked = Vec::new();
+        for Group { files, .. } in groups {
+            let judged = if judges_each_file { &files[..] } else { &files[..1] };
+            let reads: Vec<f64> = judged.iter().map(|file| self.replay.reads_in_vain(file)).collect();
+            // Rows that make one file have nothing to skip but its row groups.
+            let skippable = 1.0 - 1.0 / (1.25 + bytes_of(files) as f64 / spec.sizing.target_bytes as f64);
+            let of_group = skippable * reads.iter().sum::<f64>() / reads.len() as f64;
+            // A partition gains more as a whole than in two halves, so only a file twice as hot or cold stands apart.
+            let gain = |reads: f64| of_group * (skippable * reads / of_group).log2().trunc().exp2();
+            let gains = reads.iter().cycle().map(|&reads| if reads > 0.0 { gain(reads) } else { 0.0 });
+            ranked.extend(files.iter().zip(gains));
+        }
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let mut room = max_bytes;
+        let fits = |file: &&DataFile| room.checked_sub(file.bytes).map(|left| room = left).is_some();
+        ranked.into_iter().map(|(file, _)| file).filter(fits).collect()
+    }
+}

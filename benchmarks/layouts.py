@@ -19,7 +19,7 @@ from harness import dashboards, workloads
 from harness import spark as sparks
 from harness.cli import lakeskip as command
 from harness.workloads import Case, saved_queries
-from measure import Rows, Snapshot, ours
+from measure import REPEATS, Rows, Snapshot, ours
 from stores import Store
 
 CASES = [dashboards.FLIGHTS, dashboards.EVENTS, workloads.LINEITEM, dashboards.STORE_SALES]
@@ -114,7 +114,7 @@ def before_and_after(store: Store, title: str, name: str, build: Callable[[str, 
     row: dict[str, object] = {"Workload": title, "Store": "distant" if store.options else "local", "Files": "{} to {}".format(*counts)}
     for engine, run in {"DuckDB": in_duckdb, "Polars": in_polars}.items():
         calls = {table: partial(run, store, table, name, timed) for table in tables.values()}
-        before, after = [stores.timed(call)[0] for call in calls.values()] if store.options else stores.race(calls).values()
+        before, after = stores.race(calls, 1 if store.options else REPEATS).values()
         row[engine] = f"{before:.2f} to {after:.2f} s, {before / after:.1f}x"
     return row
 
@@ -169,7 +169,7 @@ def on_a_small_table(store: Store, count: int) -> dict[str, object]:
 def query_times(folder: Path) -> Rows:
     """`maintain` runs on its defaults, and so chooses the size of the files too."""
     with stores.distant(folder) as distant:
-        for store, count in [(Store(str(folder / "local")), 40), (distant, 12)]:
+        for store, count in [(Store(str(folder / "local")), 40), (distant, 10)]:
             yield from (on_a_case(store, folder, case, count) for case in CASES)
             yield on_newest_rows(store, count)
             yield on_a_small_table(store, count)

@@ -128,6 +128,10 @@ impl Backend for DeltaTable {
     }
 
     async fn history(&self) -> Result<Vec<HistoryEntry>> {
-        self.log.history().await
+        self.log.history(usize::MAX).await
+    }
+
+    async fn recent_history(&self, count: usize) -> Result<Vec<HistoryEntry>> {
+        self.log.history(count).await
     }
 }

@@ -122,7 +122,7 @@ impl Log {
             )),
             GenericError { ref source } if let Some(ours) = source.downcast_ref::<Error>() => ours.clone(),
             ObjectStore(error) => unreadable_log(&self.storage, error.into()),
-            _ => match self.history().await {
+            _ => match self.history(usize::MAX).await {
                 Err(damage) if damage.kind() == ErrorKind::Corrupt => damage,
                 _ => Error::corrupt(format!(
                     "cannot read the Delta log of {table}: {cause}; a file in _delta_log is damaged or missing, so \
@@ -232,8 +232,9 @@ impl Log {
         Ok(rows)
     }
 
-    pub(crate) async fn history(&self) -> Result<Vec<HistoryEntry>> {
-        let entries = self.versions(".json").await?.into_iter().rev().map(|version| self.history_entry(version));
+    pub(crate) async fn history(&self, count: usize) -> Result<Vec<HistoryEntry>> {
+        let entries =
+            self.versions(".json").await?.into_iter().rev().take(count).map(|version| self.history_entry(version));
         futures::TryStreamExt::try_collect(futures::stream::iter(entries).buffered(METADATA_REQUESTS)).await
     }
 
@@ -241,10 +242,8 @@ impl Log {
         let location = self.commit_location(version);
         let content = self.storage.read(&location).await?;
         let mut info = Json::Null;
-        for action in serde_json::Deserializer::from_slice(&content).into_iter::<Json>() {
-            if let Some(found) = action.map_err(|error| Error::damaged(&location, error))?.get_mut("commitInfo") {
-                info = found.take();
-            }
+        for action in serde_json::Deserializer::from_slice(&content).into_iter::<InfoAction>() {
+            info = action.map_err(|error| Error::damaged(&location, error))?.commit_info.unwrap_or(info);
         }
         let details =
             ["operationParameters", "operationMetrics"].into_iter().filter_map(|part| info[part].as_object()).flatten();
@@ -260,6 +259,13 @@ impl Log {
                 .collect(),
         })
     }
+}
+
+/// Any action, of which only a `commitInfo` is kept.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct InfoAction {
+    commit_info: Option<Json>,
 }
 
 fn engine_for(storage: Storage) -> Result<StoreEngine> {

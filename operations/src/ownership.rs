@@ -25,7 +25,7 @@ const FILES_WANTED: u64 = 64;
 
 /// But below these sizes, on a disk and in a bucket, opening more files costs a query more than skipping saves it.
 const MIN_LOCAL_FILE_SIZE: u64 = 4 << 20;
-const MIN_DISTANT_FILE_SIZE: u64 = 32 << 20;
+const MIN_DISTANT_FILE_SIZE: u64 = 16 << 20;
 
 /// A chosen size holds until the table calls for one this many times as large: 16 MiB, until 128 MiB would suit.
 const OUTGROWN: u64 = 8;
@@ -99,7 +99,6 @@ pub(crate) fn hand_over_to_user(properties: &mut Properties, table: &TableInfo, 
     // Keys that a user names are cut evenly, unless the same change says otherwise.
     let names_keys = is_named(ZORDER_BY) && lookup(properties, ZORDER_BY) != Some(AUTO);
     if (names_keys || is_named(ZORDER_WEIGHTS)) && !is_named(ZORDER_QUERIES) {
-        chosen.remove(ZORDER_QUERIES);
         properties.remove(ZORDER_QUERIES);
     }
     if chosen != before {

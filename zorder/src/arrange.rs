@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 
 use crate::Result;
-use crate::fitted::{CutSearch, Points, some_of};
+use crate::fitted::{CutSearch, Parts, Points, some_of};
 use crate::keys::KeyColumn;
 use crate::split::{left_share, widest};
 use crate::tree::MAX_FITTED_DEPTH;
@@ -43,7 +43,7 @@ impl SplitTree {
         if parts <= 1 {
             return self.divide(keys, rows, smaller);
         }
-        let (key, left_parts) = self.cut_for_queries(keys, rows, parts).unwrap_or_else(|| {
+        let (key, left_parts) = self.cut_for_queries(keys, rows, block.max(1)).unwrap_or_else(|| {
             let widths: Vec<f64> = (0..keys.len()).map(|key| self.rank_range(key, &keys[key], rows)).collect();
             (widest(&widths), left_share(&widths, parts))
         });
@@ -55,13 +55,15 @@ impl SplitTree {
     }
 
     /// The key to cut and the parts that go left, if the sample's queries gain by any cut.
-    fn cut_for_queries(&self, keys: &[KeyColumn], rows: &[u32], parts: usize) -> Option<(usize, usize)> {
+    fn cut_for_queries(&self, keys: &[KeyColumn], rows: &[u32], block: usize) -> Option<(usize, usize)> {
+        let parts = rows.len().div_ceil(block);
         let reads = self.sample.reads.as_ref().filter(|_| parts <= MAX_FITTED_DEPTH)?;
         let ranked = self.sample.keys.get(..keys.len())?;
         let judged_rows = some_of(rows, POINTS_PER_BLOCK * parts);
         let points = Points::new(keys.len(), &judged_rows, |key, row| ranked[key].coordinate_in(&keys[key], row));
         // Blocks have exact sizes, so a cut cannot move to the edge of a run.
-        CutSearch::run(reads, &points, parts, &|_| None).map(|choice| (choice.key, choice.left_parts))
+        let blocks = Parts { count: parts, share: block as f64 / rows.len() as f64, left_of: &|_| None };
+        CutSearch::run(reads, &points, blocks).map(|choice| (choice.key, choice.left_parts))
     }
 
     /// Zero only if the rows agree on the key, even where the sample is too coarse to tell them apart.

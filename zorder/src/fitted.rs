@@ -42,13 +42,21 @@ struct Border {
     is_edge: bool,
 }
 
+/// What the points are to become.
+#[derive(Clone, Copy)]
+pub(crate) struct Parts<'a> {
+    pub(crate) count: usize,
+    /// The share of the rows in each part but the last, which may be shorter.
+    pub(crate) share: f64,
+    /// How many parts go left of a run's edge at this share of the rows, if both sides then have acceptable sizes.
+    pub(crate) left_of: &'a dyn Fn(f64) -> Option<usize>,
+}
+
 /// The search for one cut.
 pub(crate) struct CutSearch<'a> {
     reads: &'a Reads,
     points: &'a Points,
-    parts: usize,
-    /// How many parts go left of a run's edge at this share of the rows, if both sides then have acceptable sizes.
-    parts_left_of: &'a dyn Fn(f64) -> Option<usize>,
+    parts: Parts<'a>,
     /// For each key, the points in its order with nulls first, and how many are null.
     orders: Vec<(Vec<u32>, usize)>,
     whole: Vec<Extent>,
@@ -98,12 +106,7 @@ impl Points {
 
 impl<'a> CutSearch<'a> {
     /// The best way to cut `points` into `parts`, if the queries care.
-    pub(crate) fn run(
-        reads: &'a Reads,
-        points: &'a Points,
-        parts: usize,
-        parts_left_of: &'a dyn Fn(f64) -> Option<usize>,
-    ) -> Option<Choice> {
+    pub(crate) fn run(reads: &'a Reads, points: &'a Points, parts: Parts<'a>) -> Option<Choice> {
         let with_null_count = |key: usize| {
             let order = points.in_order_of(key);
             let nulls = order.partition_point(|&point| points.row(point)[key].is_nan());
@@ -113,7 +116,7 @@ impl<'a> CutSearch<'a> {
         let mut whole = vec![Extent::EMPTY; points.keys];
         points.widen(&mut whole, &orders.first()?.0);
         let reads_of_whole = reads.of(&whole);
-        let search = Self { reads, points, parts, parts_left_of, orders, whole, reads_of_whole };
+        let search = Self { reads, points, parts, orders, whole, reads_of_whole };
 
         let on_each_key = (0..points.keys).filter_map(|key| search.best_in(&search.orders[key].0, key, key));
         let best = best_of(on_each_key).filter(|best| best.gain > MIN_GAIN * reads_of_whole)?;
@@ -123,8 +126,8 @@ impl<'a> CutSearch<'a> {
     /// A cut through a run can narrow a second key as well.
     fn with_best_tie_key(&self, choice: Choice) -> Choice {
         let order = &self.orders[choice.key].0;
-        let run = self.run_at(order, choice.key, order.len() * choice.left_parts / self.parts);
-        if choice.edge.is_some() || run.len() * self.parts * 4 < order.len() {
+        let run = self.run_at(order, choice.key, self.points_in(choice.left_parts));
+        if choice.edge.is_some() || run.len() * self.parts.count * 4 < order.len() {
             return choice;
         }
         let with_tie_key = |tie_key: usize| {
@@ -136,6 +139,12 @@ impl<'a> CutSearch<'a> {
         best_of([choice].into_iter().chain(others)).unwrap_or(choice)
     }
 
+    /// The points in the first so many parts, which are not all of them.
+    fn points_in(&self, parts: usize) -> usize {
+        let points = self.points.len();
+        ((parts as f64 * self.parts.share * points as f64).round() as usize).min(points - 1)
+    }
+
     fn run_at(&self, order: &[u32], key: usize, place: usize) -> std::ops::Range<usize> {
         let value = self.points.sort_key(order[place], key);
         let start = order.partition_point(|&point| self.points.sort_key(point, key) < value);
@@ -144,17 +153,17 @@ impl<'a> CutSearch<'a> {
 
     /// The borders between parts that are tried, and the edges of the runs that they would cut; ascending.
     fn borders(&self, order: &[u32], key: usize) -> Vec<Border> {
-        let parts = self.parts;
+        let parts = self.parts.count;
         let even = (1..EVEN_BORDERS).map(|step| (parts * step).div_ceil(EVEN_BORDERS));
         let near_an_end = std::iter::successors(Some(1), |&count: &usize| Some(count + count.div_ceil(3)));
         let near_an_end = near_an_end.take_while(|&count| count * 4 <= parts).flat_map(|count| [count, parts - count]);
         let mut borders = Vec::new();
         for left_parts in even.chain(near_an_end).filter(|&left_parts| left_parts < parts) {
-            let left_points = order.len() * left_parts / parts;
+            let left_points = self.points_in(left_parts);
             let run = self.run_at(order, key, left_points);
             borders.push(Border { left_points, left_parts, is_edge: false });
             for edge in [run.start, run.end].into_iter().filter(|&edge| run.len() > 1 && edge < order.len()) {
-                let left_parts = (self.parts_left_of)(edge as f64 / order.len() as f64);
+                let left_parts = (self.parts.left_of)(edge as f64 / order.len() as f64);
                 borders.extend(left_parts.map(|left_parts| Border { left_points: edge, left_parts, is_edge: true }));
             }
         }

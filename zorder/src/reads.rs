@@ -56,8 +56,13 @@ impl Reads {
         }
         let placed = |test: &KeyTest| {
             let key = keys.get(test.key)?;
-            let spans = test.spans.iter().map(|spans| PlacedSpans::new(spans, key)).collect();
-            Some(Test { key: test.key, nulls: test.nulls, spans })
+            let spans: Vec<_> = test.spans.iter().map(|spans| PlacedSpans::new(spans, key)).collect();
+            // Strings cannot be moved along, so rows past all that a moving test knows are taken to pass it.
+            let is_overtaken = test.moves
+                && demand.newest.get(test.key) == Some(&None)
+                && spans.iter().flat_map(|spans| &spans.highs).all(|zone| zone.to < 0.0)
+                && spans.iter().any(|spans| !spans.highs.is_empty());
+            (!is_overtaken).then_some(Test { key: test.key, nulls: test.nulls, spans })
         };
         let patterns = demand.patterns.iter();
         Self(patterns.map(|pattern| (pattern.reads, pattern.tests.iter().filter_map(placed).collect())).collect())

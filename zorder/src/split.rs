@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::fitted::{Choice, CutSearch, MAX_POINTS, Points, some_of};
+use crate::fitted::{Choice, CutSearch, MAX_POINTS, Parts, Points, some_of};
 use crate::ranks::RankedKey;
 use crate::sample::RankedSample;
 
@@ -87,7 +87,11 @@ pub(crate) fn split_for_queries(
     let points = Points::new(sample.keys.len(), &judged_rows, |key, row| sample.keys[key].coordinate(row));
     let parts_left_of_share =
         |share: f64| parts_left_of((share * rows.len() as f64) as usize, rows.len(), parts, sizes);
-    let Choice { key, tie_key, left_parts, edge, .. } = CutSearch::run(reads, &points, parts, &parts_left_of_share)?;
+    let Choice { key, tie_key, left_parts, edge, .. } = CutSearch::run(
+        reads,
+        &points,
+        Parts { count: parts, share: 1.0 / parts as f64, left_of: &parts_left_of_share },
+    )?;
 
     // The edge lies at a slightly different share of all rows than of those that were judged.
     let ranks = &sample.keys[key].ranks;

@@ -184,3 +184,41 @@ fn a_heavier_key_gets_more_of_the_splits() {
     let slabs = values.map(|key| span(&key, &first)).map(|(low, high)| (1e6 / (high - low) as f64).round());
     assert_eq!(slabs, [16.0, 4.0]);
 }
+
+/// Every query looks up one value of key 1 among the top 3% of key 0, whose newest value was `newest`.
+fn lookups_in_recent_rows(newest: f64) -> Demand {
+    let zone = |from: f64, to: f64| vec![Zone(1.0, KeyValue::Number(from), KeyValue::Number(to))];
+    let recent = Spans { count: 1, lows: zone(newest - 3e4, newest - 3e4), highs: Some(Vec::new()) };
+    let lookup = Spans { count: 1, lows: zone(0.0, 1e6), highs: None };
+    let test = |key: usize, spans: Spans| KeyTest { key, nulls: false, moves: key == 0, spans: vec![spans] };
+    let tests = vec![test(0, recent), test(1, lookup)];
+    Demand { newest: vec![Some(newest), None], patterns: vec![Pattern { reads: 1.0, tests }] }
+}
+
+/// The blocks of rows that such a query reads, in the mean.
+fn blocks_read<'a>(keys: &[Vec<i64>; 2], blocks: impl Iterator<Item = &'a [usize]>) -> f64 {
+    let recent = blocks.filter(|rows| span(&keys[0], rows).1 >= 975_000);
+    recent.map(|rows| span(&keys[1], rows)).map(|(low, high)| (high - low) as f64 / 1e6).sum()
+}
+
+#[test]
+fn cuts_go_where_the_queries_are_in_files_and_inside_them() {
+    let keys = [uniform(1), uniform(2)];
+    let arrays = [ints(&keys[0]), ints(&keys[1])];
+    for newest in [1e6, 4e5] {
+        let fitted = |file_rows: u64| {
+            let sample = Sample::new(0.5, usize::MAX).fitted_to(Some(lookups_in_recent_rows(newest)));
+            sample.offer(&arrays, 0).unwrap();
+            SplitTree::build(sample, files_of(file_rows)).unwrap()
+        };
+        let tree = fitted(ROWS / 300);
+        let mut cells = vec![Vec::new(); tree.cells()];
+        tree.route(&arrays, 0).unwrap().into_iter().enumerate().for_each(|(row, cell)| cells[cell as usize].push(row));
+        assert!(cells.iter().all(|rows| (130..=280).contains(&rows.len())));
+        assert!(blocks_read(&keys, cells.iter().map(Vec::as_slice)) < 1.05);
+
+        let places = fitted(ROWS).arrange(&[arrays.to_vec()], &[7200, 450]).unwrap();
+        let rows: Vec<usize> = places.iter().map(|&(_, row)| row as usize).collect();
+        assert!(blocks_read(&keys, rows.chunks(450)) < 1.05);
+    }
+}

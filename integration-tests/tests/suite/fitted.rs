@@ -158,15 +158,16 @@ async fn executors_fit_the_same_layout(lake: Lake) {
     assert_eq!(rows_by_file(&lake).await, rows_by_file(&twin).await);
 }
 
-/// The nightly job keeps its first file of queries, whose dates grow stale.
+/// The nightly job keeps its first file of queries, whose dates grow stale. One row is dated far ahead.
 async fn recent_days_move_with_the_data(lake: Lake) {
     let first_queries = dashboards(DAYS, 1);
     let (mut table, _) = fitted_table(&lake, DAYS, &first_queries).await;
     let stored = table.info().properties[QUERIES].clone();
+    lake.write(requests(50_000..50_001).slice(0, 1), WriteOptions::default()).await;
     let (mut appended, mut rewritten) = (0, 0);
-    for today in (DAYS..DAYS + 20).step_by(2) {
+    for today in (DAYS..DAYS + 20).step_by(4) {
         let before = table.detail().await.unwrap().bytes;
-        appended += lake.write(requests(today..today + 2), WriteOptions::default()).await.detail().await.unwrap().bytes
+        appended += lake.write(requests(today..today + 4), WriteOptions::default()).await.detail().await.unwrap().bytes
             - before;
         let options = MaintainOptions::default().with_advise(advise(&first_queries));
         rewritten += table.maintain(options).await.unwrap().bytes_rewritten;

@@ -19,6 +19,7 @@ on_both_formats!(
     files_aim_for_the_target_size,
     an_empty_write_creates_an_empty_table,
     explain_gives_the_cause_and_a_fix_that_works,
+    explain_keeps_the_keys_and_the_files_of_a_clustered_table,
     counts_and_limits_read_little,
 );
 
@@ -204,7 +205,27 @@ async fn explain_gives_the_cause_and_a_fix_that_works(lake: Lake) {
 
     let levels = lake.open().await.explain("day = '2024-01-01' AND user < 0").await.unwrap().levels;
     let files = |name| levels.iter().find(|level| level.level == name).unwrap().files;
-    assert_eq!(["table", "partitions", "file statistics", "pages"].map(files), [3, 1, 0, 0]);
+    assert!(files("table") >= 9 && (3..=5).contains(&files("partitions")), "the files kept their size: {levels:?}");
+    assert_eq!(["file statistics", "pages"].map(files), [0, 0]);
+}
+
+async fn explain_keeps_the_keys_and_the_files_of_a_clustered_table(lake: Lake) {
+    let mut table = lake.write(events(0..6000), files_of(300)).await;
+    table.optimize(zorder(&["user", "id"], 300)).await.unwrap();
+    assert_eq!(table.detail().await.unwrap().clustered_by, ["user", "id"]);
+    let overlap =
+        async |predicate: &str| lake.open().await.explain(predicate).await.unwrap().conditions[0].reasons[0].clone();
+
+    let on_a_key = overlap("user = 500").await;
+    assert!(on_a_key.reason.contains("clustered by user, id") && on_a_key.fix.is_none(), "{on_a_key:?}");
+
+    lake.sql(&overlap("kind = 'k3'").await.fix.unwrap()).await;
+    let detail = lake.open().await.detail().await.unwrap();
+    assert!(detail.clustered_by == ["user", "id", "kind"] && (15..30).contains(&detail.files), "{detail:?}");
+
+    lake.write(events(6000..6300), WriteOptions::default()).await;
+    let fix = overlap("user = 500").await.fix.unwrap();
+    assert_eq!(lake.sql(&fix).await["files_removed"], 1, "{fix}");
 }
 
 async fn counts_and_limits_read_little(lake: Lake) {

@@ -12,7 +12,7 @@ use rand::RngExt;
 use crate::generate::Generator;
 use crate::lake::*;
 
-on_both_formats!(skipping_and_maintenance_never_change_rows);
+on_both_formats!(skipping_and_maintenance_never_change_rows, a_layout_can_be_fitted_to_any_queries);
 
 fn seeds(count: u64) -> std::ops::Range<u64> {
     0..count * std::env::var("LAKESKIP_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap())
@@ -144,4 +144,51 @@ async fn skipping_and_maintenance_never_change_rows(lake: Lake) {
         assert_eq!(lake.rows().await, written);
         check_predicates(&mut generator, &table, written.len()).await;
     }
+}
+
+async fn a_layout_can_be_fitted_to_any_queries(lake: Lake) {
+    let mut fitted = 0;
+    for seed in seeds(8) {
+        let lake = Lake::new(lake.format);
+        let mut generator = Generator::new(seed + 2000 + 1000 * lake.format as u64);
+        let options = if seed % 2 == 0 { random_options(&mut generator, &lake) } else { WriteOptions::default() };
+        println!("seed {seed}: {options:?}");
+        let batches: Vec<RecordBatch> = (0..150).map(|_| generator.rows()).collect();
+        let rows = arrow::compute::concat_batches(&batches[0].schema(), &batches).unwrap();
+        // Advice weighs rows against files, so rows need some bulk.
+        let padding = strings(
+            (0..rows.num_rows() as i64)
+                .map(|row| (0..20).map(|salt| scattered(row, salt).to_string()).collect::<String>()),
+        );
+        let schema = rows.schema();
+        let columns = schema.fields().iter().map(|field| field.name().as_str()).zip(rows.columns().iter().cloned());
+        let rows = RecordBatch::try_from_iter_with_nullable(
+            columns.chain([("padding", padding)]).map(|(name, array)| (name, array, true)),
+        )
+        .unwrap();
+        let written = sorted(lines(&rows));
+        let mut table = lake.write(rows, options).await;
+
+        let mut queries = Vec::new();
+        while queries.len() < 6 {
+            let predicate = generator.predicate(1);
+            let matches = table.count(ScanOptions::matching(&predicate)).await.unwrap() as usize;
+            queries.extend((matches * 8 < written.len()).then(|| {
+                format!(
+                    "{predicate};
+"
+                )
+                .repeat(10)
+            }));
+        }
+        let advise = AdviseOptions::default().with_workload(Workload::parse(&queries.concat()).unwrap());
+        let options = MaintainOptions::default().with_advise(advise.with_target_file_size(5000));
+        let advice = table.maintain(options).await.unwrap().advice;
+        fitted += u32::from(advice.is_fitted);
+        table.maintain(MaintainOptions::default()).await.unwrap();
+        table.optimize(OptimizeOptions::default().with_full(true).with_max_rows_per_file(60)).await.unwrap();
+        assert_eq!(lake.rows().await, written);
+        check_predicates(&mut generator, &table, written.len()).await;
+    }
+    assert!(fitted > 0);
 }

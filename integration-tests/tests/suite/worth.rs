@@ -10,6 +10,8 @@ on_both_formats!(
     full_scans_outweigh_a_few_lookups,
     a_small_table_stays_in_few_files,
     cold_partitions_are_left_and_hot_ones_come_first,
+    new_partitions_are_not_taken_for_cold,
+    runs_under_a_limit_come_to_an_end,
     joins_skip_by_the_other_tables_keys,
 );
 
@@ -74,6 +76,37 @@ async fn cold_partitions_are_left_and_hot_ones_come_first(lake: Lake) {
     table.maintain(options.clone()).await.unwrap();
     assert_eq!(files_by_part().await, [false, true, false, true]);
     assert!(!table.maintain(options).await.unwrap().committed);
+}
+
+async fn new_partitions_are_not_taken_for_cold(lake: Lake) {
+    let day = |day: i64| {
+        let ids = || 4000 * day..4000 * (day + 1);
+        batch([
+            ("dt", strings(ids().map(|_| format!("2026-01-0{day}")))),
+            ("a", longs(ids().map(|id| scattered(id, 1)))),
+        ])
+    };
+    let queries: Vec<_> = (0..20).map(|id| format!("dt = '2026-01-02' AND a = {}", scattered(8000 + id, 1))).collect();
+    let options =
+        MaintainOptions::default().with_advise(options(&[(&queries.join(";"), 1)]).advise.with_target_file_size(4000));
+    lake.write(day(1), partitioned_by(&["dt"])).await;
+    for today in 2..5 {
+        let report = lake.write(day(today), WriteOptions::default()).await.maintain(options.clone()).await.unwrap();
+        assert!(lake.kept(&format!("dt = '2026-01-0{today}'")).await > 2, "{today}: {report:?}");
+    }
+    assert_eq!(lake.kept("dt = '2026-01-01'").await, 1);
+}
+
+async fn runs_under_a_limit_come_to_an_end(lake: Lake) {
+    let keys = [("lakeskip.zorderBy".to_owned(), "tenant, day".to_owned())].into();
+    let mut table = lake.write(requests(0..24), files_of(1000).with_properties(keys)).await;
+    let bytes = table.detail().await.unwrap().bytes;
+    let options = options(&[(&format!("day >= {} AND tenant = 7", date(21)), 10)]).with_max_bytes(bytes * 3 / 10);
+    let mut rewritten = Vec::new();
+    for _ in 0..6 {
+        rewritten.push(table.maintain(options.clone()).await.unwrap().bytes_rewritten);
+    }
+    assert!(rewritten[5] == 0 && rewritten.iter().sum::<u64>() >= bytes, "{rewritten:?} of {bytes}");
 }
 
 async fn joins_skip_by_the_other_tables_keys(lake: Lake) {

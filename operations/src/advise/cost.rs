@@ -10,17 +10,19 @@ use skipping_core::schema::ColumnId;
 use table_io::read::FileSet;
 use table_io::source::DynBackend;
 
-use super::Evidence;
 use super::keys::{CurrentKeys, Owner};
 use super::sample::GroupSample;
 use super::search::KeySearch;
 use super::simulate::Simulation;
 use super::targets::{PAYBACK_RUNS, Targets};
+use super::{Evidence, HeldOut};
 use crate::rewrite::{ClusteringSpec, Group, GroupSource, ResourceBudget, Rewriter};
 
 /// New keys must leave at most this share of the workload's time, and of the bytes read under the table's present keys.
 const WORTH_CLUSTERING: f64 = 0.9;
 const WORTH_CHANGING_KEYS: f64 = 0.75;
+/// Less still under a fitted layout, since one day's favourite constants would otherwise replace the day's before.
+const WORTH_REFITTING: f64 = 2.0 / 3.0;
 /// What is read whole, to learn how large rows are in their new order.
 const REHEARSAL_BYTES: u64 = 64 << 20;
 
@@ -46,6 +48,7 @@ pub(super) struct CostModel<'a> {
     /// The columns to sample.
     pub(super) columns: &'a [ColumnId],
     pub(super) evidence: Evidence,
+    pub(super) held_out: Option<HeldOut>,
     pub(super) search: KeySearch<'a>,
     pub(super) targets: &'a Targets<'a>,
 }
@@ -99,7 +102,13 @@ impl CostModel<'_> {
 
     fn beats(&self, best: &ClusteringSpec, current_keys: Option<&CurrentKeys>) -> Result<bool> {
         let Some(current) = current_keys else { return Ok(true) };
-        Ok(self.search.share_read(Some(best))? < WORTH_CHANGING_KEYS * self.search.share_read(Some(&current.spec))?)
+        // A fitted layout has seen these very queries, and the present one has not.
+        let share_under_best = match self.held_out.filter(|_| best.fitted.is_some()) {
+            Some(held_out) => held_out.share_read_fitted,
+            None => self.search.share_read_exactly(best)?,
+        };
+        let margin = if current.spec.fitted.is_some() { WORTH_REFITTING } else { WORTH_CHANGING_KEYS };
+        Ok(share_under_best < margin * self.search.share_read_exactly(&current.spec)?)
     }
 
     /// Whether the sampled groups would cost less under an order than they do now, if rows kept their size.

@@ -53,7 +53,9 @@ fn conclude(
     layout: Layout,
     size_was_asked: bool,
 ) -> Result<Decision> {
-    let evidence = if survey.stored_queries().is_some() { Evidence::Workload } else { survey.mix.evidence };
+    let would_guess = survey.mix.evidence == Evidence::Data;
+    let evidence =
+        if would_guess && survey.stored_queries().is_some() { Evidence::Workload } else { survey.mix.evidence };
     let Survey { mix, stats, files, current_keys, unkeyed, .. } = survey;
     let spec = layout.clustering.as_ref().map(|clustering| &clustering.spec);
     let ClusteringSpec { keys, weights, fitted, sizing, .. } = spec.unwrap_or(&unkeyed);
@@ -67,12 +69,12 @@ fn conclude(
     // The queries are named whenever the keys are, since a statement that names only keys drops them.
     properties.retain(|key, value| key == ZORDER_QUERIES || lookup(&table.properties, key) != Some(value));
 
-    let bytes_within_limit = bytes_of(&layout.files_in_this_run);
-    let bytes_deferred = bytes_to_rewrite - bytes_within_limit;
-    let assignment = spec.filter(|_| !layout.files_in_this_run.is_empty()).map(|spec| Assignment {
+    let bytes_within_limit = bytes_of(&layout.this_run.files);
+    let bytes_deferred = layout.this_run.bytes_deferred;
+    let assignment = spec.filter(|_| !layout.this_run.files.is_empty()).map(|spec| Assignment {
         schema: table.schema.clone(),
         spec: spec.clone(),
-        files: layout.files_in_this_run.into_iter().map(|file| file.key).collect(),
+        files: layout.this_run.files.into_iter().map(|file| file.key).collect(),
     });
 
     let mut notes = stats.notes();

@@ -1,6 +1,5 @@
 //! The order of rows that is advised: plain keys, a layout fitted to the queries, the table's present one, or none.
 
-use skipping_core::backend::DataFile;
 use skipping_core::error::Result;
 use skipping_core::schema::ColumnId;
 use table_io::resources::Resources;
@@ -11,7 +10,7 @@ use super::fit::{Fitter, Outlook};
 use super::replay::{Overheads, Replay};
 use super::search::KeySearch;
 use super::survey::{Limits, Survey};
-use super::targets::Targets;
+use super::targets::{Run, Targets};
 use super::{Evidence, HeldOut, Queries, TradeOff};
 use crate::listing::bytes_of;
 use crate::rewrite::ClusteringSpec;
@@ -24,8 +23,7 @@ const WORTH_FITTING: f64 = 0.95;
 pub(super) struct Layout {
     /// `None` if no clustering is worth its rewrite.
     pub(super) clustering: Option<Prediction>,
-    /// The files of that rewrite which this run has room for.
-    pub(super) files_in_this_run: Vec<DataFile>,
+    pub(super) this_run: Run,
     pub(super) reason: &'static str,
     pub(super) bloom_filters: Vec<ColumnId>,
     pub(super) trade_offs: Vec<TradeOff>,
@@ -82,17 +80,14 @@ impl Layout {
         } else if limits.unattended && limits.has_sort_order {
             (None, "the table has a sort order of its own")
         } else {
-            let model = CostModel { table, columns, evidence: mix.evidence, search, targets: &targets };
+            let model = CostModel { table, columns, evidence: mix.evidence, held_out, search, targets: &targets };
             model.weigh(best, current_keys.as_ref())?
         };
 
-        let files_in_this_run = match (&clustering, max_bytes) {
-            (None, _) => Vec::new(),
-            (Some(own), Some(most)) if own.bytes_to_rewrite() > most => targets.within(&own.spec, &own.groups, most),
-            (Some(own), _) => own.groups.iter().flat_map(|group| &group.files).collect(),
-        };
+        let this_run =
+            clustering.as_ref().map(|own| targets.within(&own.spec, &own.groups, max_bytes.unwrap_or(u64::MAX)));
         Ok(Self {
-            files_in_this_run: files_in_this_run.into_iter().cloned().collect(),
+            this_run: this_run.transpose()?.unwrap_or_default(),
             bloom_filters: search.bloom_filter_columns(&mix.columns, clustering.as_ref().map(|own| &own.spec))?,
             clustering,
             reason,

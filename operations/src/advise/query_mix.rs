@@ -99,6 +99,10 @@ impl QueryMix {
         Ok(Self { evidence, summary, fingerprint, queries, full_scans, limited_scans, columns, uses })
     }
 
+    pub(super) fn knows_no_filter(&self) -> bool {
+        self.evidence == Evidence::Data || self.queries.is_empty()
+    }
+
     /// How many filtered reads the workload makes.
     fn weight(&self) -> f64 {
         self.queries.iter().map(|query| query.weight).sum()

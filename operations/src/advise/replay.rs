@@ -20,7 +20,7 @@ const MAX_GROUPS: usize = 8;
 /// What an engine spends on a file besides reading it, as the bytes of a file that take it as long: to open one on a disk
 /// or in a bucket, and to pass one by in the table's metadata. docs/predictive.md has the measurements.
 const LOCAL_OPEN_BYTES: u64 = 256 << 10;
-const DISTANT_OPEN_BYTES: u64 = 8 << 20;
+const DISTANT_OPEN_BYTES: u64 = 4 << 20;
 const LIST_BYTES: u64 = 16 << 10;
 /// What a LIMIT without an order reads at most.
 const LIMIT_BYTES: u64 = 1 << 20;

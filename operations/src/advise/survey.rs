@@ -61,7 +61,7 @@ impl<'a> Survey<'a> {
         let columns: Vec<ColumnId> = key_columns.chain(&mix.columns).copied().collect();
         let groups = OptimizePlan::of_files(info, unkeyed.clone(), files.iter().cloned(), true, None)?.groups;
         let busiest = match fitted_of(current_keys.as_ref()).and_then(|fitted| Outlook::new(info, fitted)) {
-            Some(outlook) if mix.evidence == Evidence::Data => Replay::new(info, outlook.queries(&[])).busiest(&groups),
+            Some(outlook) if mix.knows_no_filter() => Replay::new(info, outlook.queries(&[])).busiest(&groups),
             _ if mix.columns.is_empty() => Vec::new(),
             _ => mix.busiest(info, &groups),
         };
@@ -87,8 +87,7 @@ impl<'a> Survey<'a> {
                 && fitted.has_advanced()
                 && fitted.is_made_from(self.mix.fingerprint)
         };
-        fitted_of(self.current_keys.as_ref())
-            .filter(|fitted| self.mix.evidence == Evidence::Data || is_old_news(fitted))
+        fitted_of(self.current_keys.as_ref()).filter(|fitted| self.mix.knows_no_filter() || is_old_news(fitted))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use skipping_core::backend::DataFile;
 use skipping_core::error::Result;
+use table_io::write::Cube;
 
 use super::fit::Outlook;
 use super::replay::Replay;
@@ -25,6 +26,14 @@ const STALE_FOR_EACH_DUE: f64 = 0.5;
 /// The most verdicts that ranking files under a limit on bytes may take. Past that, partitions are ranked as wholes.
 const MAX_VERDICTS: usize = 1 << 24;
 
+/// What one run has room for of a rewrite.
+#[derive(Default)]
+pub(super) struct Run {
+    pub(super) files: Vec<DataFile>,
+    /// The size of the files that are left unclustered.
+    pub(super) bytes_deferred: u64,
+}
+
 pub(super) struct Targets<'a> {
     pub(super) replay: &'a Replay<'a>,
     pub(super) files: &'a [DataFile],
@@ -38,6 +47,11 @@ impl Targets<'_> {
         Ok(OptimizePlan::of_files(self.replay.table, spec.clone(), files, full, None)?.groups)
     }
 
+    fn is_clustered(&self, spec: &ClusteringSpec) -> impl Fn(&&DataFile) -> bool + use<> {
+        let layout = spec.layout(self.replay.table);
+        move |file| Cube::of_file(&file.location).is_some_and(|cube| cube.layout == layout)
+    }
+
     /// What an incremental OPTIMIZE would rewrite.
     pub(super) fn all_due(&self, spec: &ClusteringSpec) -> Result<Vec<Group>> {
         self.groups(spec, self.files.iter().cloned(), false)
@@ -45,9 +59,16 @@ impl Targets<'_> {
 
     /// The same without the files that hardly a query reads, and with those that the queries have moved away from.
     pub(super) fn worthwhile(&self, spec: &ClusteringSpec) -> Result<Vec<Group>> {
-        let is_read =
-            |file: &&DataFile| self.outlook.as_ref().is_none_or(|own| PAYBACK_RUNS * own.most_reads(file) >= 1.0);
-        let due = self.groups(spec, self.files.iter().filter(is_read).cloned(), false)?;
+        let (clustered, new): (Vec<&DataFile>, Vec<&DataFile>) = self.files.iter().partition(self.is_clustered(spec));
+        let last_clustering = clustered.iter().map(|file| file.added).max();
+        let earlier = self.files.iter().filter(|file| Some(file.added) <= last_clustering);
+        let known_ends = self.outlook.as_ref().map(|outlook| outlook.greatest_values(earlier)).unwrap_or_default();
+        let is_read = |file: &&DataFile| {
+            let Some(outlook) = &self.outlook else { return true };
+            // No query of the past can have asked for values that the table did not have yet.
+            PAYBACK_RUNS * outlook.most_reads(file) >= 1.0 || outlook.lies_beyond(file, &known_ends)
+        };
+        let due = self.groups(spec, new.into_iter().filter(is_read).chain(clustered).cloned(), false)?;
         let mut chosen: HashSet<&String> = due.iter().flat_map(|group| &group.files).map(|file| &file.key).collect();
         let mut stale = Vec::new();
         for group in self.samples.iter().filter(|group| group.files.len() == group.file_count) {
@@ -117,8 +138,38 @@ impl Targets<'_> {
         Ok(ranked[..best.1].iter().map(|(own, _)| &own.file.key).collect())
     }
 
-    /// The files of the groups that gain most for each byte, as far as they fit in `max_bytes`.
-    pub(super) fn within<'g>(&self, spec: &ClusteringSpec, groups: &'g [Group], max_bytes: u64) -> Vec<&'g DataFile> {
+    /// As much of a rewrite as fits in `max_bytes`. Clustered files wait until all others have had their turn, or the
+    /// hottest would be rewritten again and again.
+    pub(super) fn within(&self, spec: &ClusteringSpec, groups: &[Group], max_bytes: u64) -> Result<Run> {
+        let files_of = |groups: &[Group]| groups.iter().flat_map(|group| group.files.clone()).collect::<Vec<_>>();
+        let files = files_of(groups);
+        if bytes_of(&files) <= max_bytes {
+            return Ok(Run { files, bytes_deferred: 0 });
+        }
+        let plan =
+            OptimizePlan::of_files(self.replay.table, spec.clone(), files.iter().cloned(), false, Some(max_bytes))?;
+        if plan.bytes_deferred == 0 {
+            return Ok(Run { files: files_of(&plan.groups), bytes_deferred: 0 });
+        }
+
+        let is_clustered = self.is_clustered(spec);
+        let new = self.groups(spec, files.iter().filter(|file| !is_clustered(file)).cloned(), true)?;
+        let mut run = Run::default();
+        let mut room = max_bytes;
+        for file in self.by_gain(spec, &new) {
+            match room.checked_sub(file.bytes) {
+                Some(left) => {
+                    room = left;
+                    run.files.push(file.clone());
+                }
+                None => run.bytes_deferred += file.bytes,
+            }
+        }
+        Ok(run)
+    }
+
+    /// The files, with those first that gain most for each byte.
+    fn by_gain<'g>(&self, spec: &ClusteringSpec, groups: &'g [Group]) -> Vec<&'g DataFile> {
         let file_count: usize = groups.iter().map(|group| group.files.len()).sum();
         let judges_each_file = file_count * self.replay.queries.len() <= MAX_VERDICTS;
         let mut ranked = Vec::new();
@@ -134,8 +185,6 @@ impl Targets<'_> {
             ranked.extend(files.iter().zip(gains));
         }
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let mut room = max_bytes;
-        let fits = |file: &&DataFile| room.checked_sub(file.bytes).map(|left| room = left).is_some();
-        ranked.into_iter().map(|(file, _)| file).filter(fits).collect()
+        ranked.into_iter().map(|(file, _)| file).collect()
     }
 }

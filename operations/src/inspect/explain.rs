@@ -141,8 +141,9 @@ pub(crate) fn explain(table: &DynBackend, resources: &Resources, predicate: &Pre
     levels.extend([partitions, statistics]);
     levels.extend(inner_levels(table, resources, &filter, &kept)?);
 
-    let layout =
-        Layout { table: info, keys: current_keys(table, resources)?, files: levels[0].files, bytes: levels[0].bytes };
+    let has_overlap = |condition: &Filter| kept.iter().any(|file| diagnose(info, condition, file).0 == Cause::Overlap);
+    let keys = if conditions.iter().any(has_overlap) { current_keys(table, resources)? } else { Vec::new() };
+    let layout = Layout { table: info, keys, files: levels[0].files, bytes: levels[0].bytes };
     let report = |(condition, files_kept): (&Filter, u64)| {
         let mut causes: BTreeMap<Cause, (Vec<&DataFile>, BTreeSet<ColumnId>)> = BTreeMap::new();
         for file in &kept {

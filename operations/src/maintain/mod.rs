@@ -124,7 +124,9 @@ fn set_properties(table: &DynBackend, resources: &Resources, decision: &Decision
         }
         let mut properties = PropertyChange::set(decision.properties.clone()).apply(newest.info())?;
         properties.retain(|key, value| key != ZORDER_QUERIES || !value.is_empty());
-        record_as_maintains(&mut properties, decision.properties.iter().chain(&decision.marks));
+        // The queries are long, and belong to whoever chose the keys.
+        let settings = decision.properties.iter().filter(|(key, _)| *key != ZORDER_QUERIES);
+        record_as_maintains(&mut properties, settings.chain(&decision.marks));
         Ok(Some(Change::SetProperties(newest.complete_properties(properties)?)))
     })?;
     Ok(committed.is_some())

@@ -12,6 +12,9 @@ use super::OptimizeOptions;
 use crate::ownership::{Ownership, RELEASED_VERSION};
 use crate::rewrite::ClusteringSpec;
 
+/// How far back a description of the table looks for its last OPTIMIZE.
+const COMMITS_SEARCHED: usize = 1000;
+
 pub(super) fn clustering_spec(table: &TableInfo, options: &OptimizeOptions) -> Result<ClusteringSpec> {
     let keys = resolve_keys(table, &options.zorder_by)?;
     let sorts = keys.is_empty() && table.sort_order.clone().transpose()?.is_some();
@@ -23,22 +26,26 @@ pub(super) fn clustering_spec(table: &TableInfo, options: &OptimizeOptions) -> R
 
 /// The keys of the last clustering, if a user asked for it and has neither set nor released keys since.
 pub(crate) fn keys_of_last_manual_optimize(table: &DynBackend, resources: &Resources) -> Result<Option<Vec<String>>> {
+    manual_keys_within(table, resources, usize::MAX)
+}
+
+fn manual_keys_within(table: &DynBackend, resources: &Resources, commits: usize) -> Result<Option<Vec<String>>> {
     let info = table.info();
     let ownership = Ownership::of(info);
     let released = ownership.released_to_maintain(RELEASED_VERSION);
     if !info.clustering.is_empty() || (ownership.is_set_by_user(ZORDER_BY) && released.is_none()) {
         return Ok(None);
     }
-    let history = resources.io.wait(table.history())?.into_iter();
+    let history = resources.io.wait(table.recent_history(commits))?.into_iter();
     let mut since = history.take_while(|entry| released != Some(entry.version.to_string()));
     let last_clustering = since.find(|entry| !entry.zorder_by.is_empty());
     Ok(last_clustering.filter(|entry| !entry.automatic).map(|entry| entry.zorder_by))
 }
 
-/// The keys that the table is kept clustered by, whoever chose them.
+/// The keys that the table is kept clustered by, whoever chose them; for describing it.
 pub(crate) fn current_keys(table: &DynBackend, resources: &Resources) -> Result<Vec<ColumnId>> {
     let info = table.info();
-    Ok(match keys_of_last_manual_optimize(table, resources)? {
+    Ok(match manual_keys_within(table, resources, COMMITS_SEARCHED)? {
         Some(names) => names.iter().filter_map(|name| info.schema.find_named(name).ok()).collect(),
         None => Ownership::of(info).keys(),
     })

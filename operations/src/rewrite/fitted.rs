@@ -10,6 +10,8 @@ use skipping_core::value::Value;
 use zorder::Demand;
 
 const VERSION: u32 = 1;
+/// One in so many of a table's rows may be dated far ahead by mistake.
+pub(crate) const STRAY_ROWS_ONE_IN: u64 = 10_000;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -98,9 +100,15 @@ impl Fitted {
     }
 }
 
-/// The greatest of the files' minima. Unlike a maximum, it takes more than a stray row to move it.
+/// The greatest of the files' minima, but for files of stray rows. A maximum would move with any one row.
 pub(crate) fn newest_start(table: &TableInfo, files: &[DataFile], column: ColumnId) -> Option<Value> {
-    files.iter().filter_map(|file| FileFacts::of_file(table, file).range(column).low).max_by(Value::compare)
+    let rows = |file: &DataFile| file.rows.unwrap_or(1);
+    let start = |file: &DataFile| Some((FileFacts::of_file(table, file).range(column).low?, rows(file)));
+    let mut starts: Vec<(Value, u64)> = files.iter().filter_map(start).collect();
+    starts.sort_by(|a, b| b.0.compare(&a.0));
+    let mut strays_left = files.iter().map(rows).sum::<u64>() / STRAY_ROWS_ONE_IN;
+    let is_stray = |(_, rows): &(Value, u64)| strays_left.checked_sub(*rows).map(|left| strays_left = left).is_some();
+    starts.into_iter().skip_while(is_stray).map(|(start, _)| start).next()
 }
 
 /// 32-bit FNV-1a. It is stored, so it must never change.

@@ -14,7 +14,7 @@ mod spec;
 
 pub(crate) use cluster::{Clusterer, ResourceBudget};
 pub(crate) use fit::{Correction, FitStep, Fitting};
-pub(crate) use fitted::{Fitted, fingerprint, newest_start};
+pub(crate) use fitted::{Fitted, STRAY_ROWS_ONE_IN, fingerprint, newest_start};
 pub(crate) use group::Group;
 pub(crate) use load::{CellLoad, Destination};
 pub(crate) use rewriter::Rewriter;

@@ -36,9 +36,11 @@ impl Axis {
 
     /// `None` unless every file has bounds.
     pub(crate) fn of_files(table: &TableInfo, files: &[DataFile], column: ColumnId) -> Option<Self> {
-        let whole =
-            files.iter().map(|file| FileFacts::of_file(table, file).range(column)).reduce(ValueRange::widened)?;
-        Self::between(whole.low?, whole.high?)
+        Self::over(files.iter().map(|file| FileFacts::of_file(table, file).range(column)).reduce(ValueRange::widened)?)
+    }
+
+    pub(crate) fn over(range: ValueRange) -> Option<Self> {
+        Self::between(range.low?, range.high?)
     }
 
     fn number(&self, value: &Value) -> f64 {

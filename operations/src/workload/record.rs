@@ -10,9 +10,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use serde::{Deserialize, Serialize};
-use skipping_core::backend::FileRequest;
+use skipping_core::backend::{DataFile, FileFacts, FileRequest};
 use skipping_core::error::Result;
-use skipping_core::predicate::{ColumnUse, Filter, Operator};
+use skipping_core::predicate::{ColumnUse, Facts, Filter, Operator, ValueRange};
 use skipping_core::schema::ColumnId;
 use skipping_core::value::Value;
 use table_io::resources::Resources;
@@ -30,7 +30,10 @@ const CONCURRENT_READS: usize = 32;
 
 /// Ranks need the bounds of all files. On a larger table only some reads get ranks, so a read lists this many files on
 /// average.
-const FILES_LISTED: u64 = 2000;
+const FILES_LISTED: u64 = 5000;
+
+/// Fewer different reads than this do not stand for others.
+const MIN_RANKED: usize = 4;
 
 /// A read waits this long for its entry to be stored, so that a program that exits at once still leaves one.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -71,16 +74,22 @@ pub(crate) struct Reading<'a> {
 
 fn conditions(backend: &DynBackend, resources: &Resources, filter: &Filter, files_total: u64) -> Vec<Condition> {
     let table = backend.info();
-    let mut files = Vec::new();
+    let mut ranges = BTreeMap::new();
     if rand::random_range(0..files_total.max(1)) < FILES_LISTED {
+        let widen = |file: DataFile| {
+            for &column in filter.columns() {
+                let so_far = ranges.remove(&column).unwrap_or(ValueRange::NOTHING);
+                ranges.insert(column, so_far.widened(FileFacts::of_file(table, &file).range(column)));
+            }
+        };
         let request = FileRequest { columns: filter.columns().clone(), ..FileRequest::default() };
-        if each_file(backend, resources, request, |file| files.push(file)).is_err() {
-            files.clear();
+        if each_file(backend, resources, request, widen).is_err() {
+            ranges.clear();
         }
     }
     let ranks = |column: ColumnId, operator: Operator| {
         let spans = filter.spans(column)?;
-        let axis = Axis::of_files(table, &files, column)?;
+        let axis = Axis::over(ranges.get(&column)?.clone())?;
         let (last_low, last_high) = spans.last()?;
         // The upper end of a single value's span lies outside it.
         let high = if matches!(operator, Operator::Equal { .. }) { last_low } else { last_high };
@@ -165,5 +174,27 @@ pub(crate) fn queries(backend: &DynBackend, resources: &Resources) -> Result<Tab
         unfiltered_reads: entries.len() as u64 - filtered_reads,
     };
     let queries = weights.into_iter().map(query).filter(|query| query.weight > 0.0).collect();
-    Ok(TableQueries { queries, summary, fingerprint: 0 })
+    Ok(TableQueries { queries: ranked_where_known(queries), summary, fingerprint: 0 })
+}
+
+/// Reads with ranks stand in for the reads of the same kind that have none.
+fn ranked_where_known(queries: Vec<Query>) -> Vec<Query> {
+    let mut by_kind = BTreeMap::<Vec<_>, Vec<Query>>::new();
+    for query in queries {
+        by_kind
+            .entry(query.blanks.iter().map(|blank| (blank.column, blank.operator)).collect())
+            .or_default()
+            .push(query);
+    }
+    let is_ranked = |query: &Query| query.blanks.iter().any(|blank| blank.ranks.is_some());
+    let weight_of = |queries: &[Query]| queries.iter().map(|query| query.weight).sum::<f64>();
+    for alike in
+        by_kind.values_mut().filter(|alike| alike.iter().filter(|query| is_ranked(query)).count() >= MIN_RANKED)
+    {
+        let all_reads = weight_of(alike);
+        alike.retain(is_ranked);
+        let scale = all_reads / weight_of(alike);
+        alike.iter_mut().for_each(|query| query.weight *= scale);
+    }
+    by_kind.into_values().flatten().collect()
 }

@@ -65,6 +65,11 @@ pub trait Backend: Send + Sync {
     /// The commits that the table still records, newest first.
     async fn history(&self) -> Result<Vec<HistoryEntry>>;
 
+    /// The newest `count` of them, for a format in which each costs a request.
+    async fn recent_history(&self, count: usize) -> Result<Vec<HistoryEntry>> {
+        Ok(self.history().await?.into_iter().take(count).collect())
+    }
+
     /// What a task on an executor needs to open this same version from the table's folder, with no catalog,
     /// however far other writers move on.
     fn pin(&self) -> Vec<u8>;

@@ -1,7 +1,8 @@
 //! A column's values as a few thousand rungs, and the rungs that a condition cannot skip.
 //!
 //! The real pruner is asked about stretches of the ladder, so IN, prefixes, functions and NULL tests need no rules of their
-//! own here. And what is stored of a query is then rungs of the data, never its own constants.
+//! own here. And what is stored of a query is then rungs of the data, so a lookup's constant is stored only where
+//! the column has few values.
 
 use skipping_core::backend::{DataFile, TableInfo};
 use skipping_core::predicate::{Facts, Filter, ValueRange, Verdict};
@@ -83,6 +84,8 @@ impl Ladder {
         let grows = match table.schema[column].field.ty {
             Type::Date | Type::Timestamp { .. } => true,
             Type::Int | Type::Long => extents.are_in_order(),
+            // Partitions that are named for their day.
+            Type::String => table.is_partition_column(column) && rungs.iter().all(is_date),
             _ => false,
         };
         (rungs.len() + usize::from(has_nulls) >= 2).then_some(Self { rungs, is_complete, has_nulls, grows })
@@ -163,6 +166,11 @@ impl Ladder {
             number => KeyValue::Number(number.to_number(&[])),
         })
     }
+}
+
+/// Whether a string begins with a year.
+fn is_date(value: &Value) -> bool {
+    value.as_bytes().get(..4).is_some_and(|year| year.iter().all(u8::is_ascii_digit))
 }
 
 fn first_or_last(values: impl Iterator<Item = Value>, will_do: impl Fn(&Value) -> bool) -> Option<Value> {

@@ -21,7 +21,8 @@ use super::query_mix::{Example, QueryMix, REPLAYED};
 use super::replay::Replay;
 use super::sample::GroupSample;
 use super::search::KeySearch;
-use crate::rewrite::{ClusteringSpec, Fitted, newest_start};
+use crate::listing::total_rows;
+use crate::rewrite::{ClusteringSpec, Fitted, STRAY_ROWS_ONE_IN, newest_start};
 use ladder::Ladder;
 pub(super) use outlook::Outlook;
 use patterns::{Probed, patterns};
@@ -31,8 +32,6 @@ const MAX_KEYS: usize = 8;
 /// The zones of a test at first. They are halved until the property is no longer than this.
 const DETAIL: f64 = 64.0;
 const MAX_PROPERTY_BYTES: usize = 16 << 10;
-/// One in so many sampled rows may be dated far ahead by mistake.
-const STRAY_ROWS_ONE_IN: usize = 20_000;
 
 /// A workload's queries as footprints on the columns that could be cut.
 pub(super) struct Fitter<'a> {
@@ -53,9 +52,13 @@ pub(super) fn newest(
     samples: &[GroupSample],
     column: ColumnId,
 ) -> Option<Value> {
-    let sampled = samples.iter().filter_map(|group| group.column(column));
-    let sampled = sampled.filter_map(|own| own.value_at(own.len().saturating_sub(1 + own.len() / STRAY_ROWS_ONE_IN)));
-    sampled.chain(newest_start(table, files, column)).max_by(Value::compare)
+    let stray_rows = total_rows(files).unwrap_or(0) / STRAY_ROWS_ONE_IN;
+    let newest_in = |group: &GroupSample| {
+        let sampled = group.column(column)?;
+        let strays = (stray_rows as f64 * group.len as f64 / group.rows as f64) as usize;
+        sampled.value_at(sampled.len().checked_sub(1 + strays)?)
+    };
+    samples.iter().filter_map(newest_in).chain(newest_start(table, files, column)).max_by(Value::compare)
 }
 
 impl<'a> Fitter<'a> {
@@ -88,7 +91,8 @@ impl<'a> Fitter<'a> {
             tests.sort_by_key(|(column, _)| columns.iter().position(|own| own == column));
         }
         let newest_if_growing = |&column: &ColumnId| {
-            newest(table, files, samples, column).filter(|_| ladders[&column].grows).map(|value| value.to_number(&[]))
+            let newest = newest(table, files, samples, column).filter(|_| ladders[&column].grows);
+            newest?.as_int().map(|ticks| ticks as f64)
         };
         let newest = columns.iter().map(newest_if_growing).collect();
         Ok(Some(Self { table, examples, probed, ladders, columns, newest, fingerprint: mix.fingerprint }))

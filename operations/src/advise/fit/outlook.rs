@@ -33,6 +33,31 @@ impl<'a> Outlook<'a> {
         self.demand.patterns.iter().map(|pattern| pattern.reads * chance(&pattern.tests)).sum()
     }
 
+    /// The greatest value that these files have in each of the demand's columns, where all of them say.
+    pub(in crate::advise) fn greatest_values<'f>(
+        &self,
+        files: impl Iterator<Item = &'f DataFile> + Clone,
+    ) -> Vec<Option<Value>> {
+        let greatest = |&column: &ColumnId| {
+            files
+                .clone()
+                .map(|file| FileFacts::of_file(self.table, file).range(column))
+                .reduce(ValueRange::widened)?
+                .high
+        };
+        self.columns.iter().map(greatest).collect()
+    }
+
+    /// Whether a file carries on where one of the [`Self::greatest_values`] left off.
+    pub(in crate::advise) fn lies_beyond(&self, file: &DataFile, greatest_values: &[Option<Value>]) -> bool {
+        let facts = FileFacts::of_file(self.table, file);
+        let carries_on = |(&column, greatest): (&ColumnId, &Option<Value>)| {
+            let ValueRange { low: Some(low), high: Some(high), .. } = facts.range(column) else { return false };
+            greatest.as_ref().is_some_and(|greatest| low.compare(greatest).is_ge() && high.compare(greatest).is_gt())
+        };
+        self.columns.iter().zip(greatest_values).any(carries_on)
+    }
+
     /// A zone that reaches into the range counts in full.
     fn chance(&self, test: &KeyTest, range: &ValueRange) -> f64 {
         if (test.nulls && range.nulls) || range.nans {

@@ -1,4 +1,4 @@
-"""Layouts that are fitted to a workload. They are always measured on queries with other constants than they have seen."""
+"""Layouts that are fitted to a workload, measured on queries with other constants than they have seen."""
 
 import random
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from harness import dashboards, workloads
 from harness import spark as sparks
 from harness.cli import lakeskip as command
 from harness.workloads import Case, saved_queries
-from measure import REPEATS, Rows, Snapshot, ours
+from measure import REPEATS, Rows, Snapshot, in_turn, ours
 from stores import Store
 
 CASES = [dashboards.FLIGHTS, dashboards.EVENTS, workloads.LINEITEM, dashboards.STORE_SALES]
@@ -28,7 +28,10 @@ FILES = 110
 
 def share_read(table: Path, predicates: list[str]) -> float:
     opened = lakeskip.open(table)
-    return float(np.mean([sum(file["rows"] for file in opened.files(own)["files"]) for own in predicates])) / opened.count()
+    return (
+        float(np.mean([sum(file["rows"] for file in opened.files(own)["files"]) for own in predicates]))
+        / opened.count()
+    )
 
 
 def described(table: Path, predicates: list[str]) -> str:
@@ -66,6 +69,14 @@ def rows_read(folder: Path) -> Rows:
                 yield contest(folder / f"{case.table}-{table_format}", case, table_format, spark)
 
 
+def advice(folder: Path) -> Rows:
+    table = workloads.LINEITEM.write(folder, "delta")
+    queries = [query for seed in range(17) for query in workloads.LINEITEM.queries(seed)][:1000]
+    advise = partial(ours, "advise", table, "--workload", saved_queries(queries, folder / "seen.sql"))
+    default, limited = in_turn(advise, partial(advise, "--memory-limit=256MiB"))
+    yield {"Workload": "lineitem SF1, 1,000 queries", "Default": default, "256 MiB limit": limited}
+
+
 def moving_window(folder: Path) -> Rows:
     """Each night brings a day of events. The workload is given every night, or only on the first."""
     first_days, all_days, rows_per_day = dashboards.DAYS, dashboards.DAYS + 30, 5000
@@ -75,7 +86,9 @@ def moving_window(folder: Path) -> Rows:
 
     def fitted(table: Path, days: int) -> None:
         lakeskip.write(table, dashboards.event_rows(range(days), rows_per_day))
-        lakeskip.open(table).maintain([sql for sql, _ in queries(days, days)], table_name="events", target_file_size="80KiB")
+        lakeskip.open(table).maintain(
+            [sql for sql, _ in queries(days, days)], table_name="events", target_file_size="80KiB"
+        )
 
     unseen = [predicate for _, (predicate,) in queries(0, all_days)]
     fitted(fresh := folder / "fresh", all_days)
@@ -83,11 +96,17 @@ def moving_window(folder: Path) -> Rows:
         fitted(table := folder / str(is_given), first_days)
         appended = rewritten = 0
         for today in range(first_days + 1, all_days + 1):
-            appended += lakeskip.write(table, dashboards.event_rows(range(today - 1, today), rows_per_day))["bytes_added"]
+            appended += lakeskip.write(table, dashboards.event_rows(range(today - 1, today), rows_per_day))[
+                "bytes_added"
+            ]
             workload = [sql for sql, _ in queries(today, today)] if is_given else None
             rewritten += lakeskip.open(table).maintain(workload, table_name="events")["bytes_rewritten"]
         ratio = share_read(table, unseen) / share_read(fresh, unseen)
-        yield {"Workload": name, "Rewritten / appended": f"{rewritten / appended:.1f}x", "Rows read against a fresh fit": f"{ratio:.2f}x"}
+        yield {
+            "Workload": name,
+            "Rewritten / appended": f"{rewritten / appended:.1f}x",
+            "Rows read against a fresh fit": f"{ratio:.2f}x",
+        }
 
 
 def in_duckdb(store: Store, table: str, name: str, statements: list[str]) -> None:
@@ -106,12 +125,20 @@ def in_polars(store: Store, table: str, name: str, statements: list[str]) -> Non
         engine.execute(statement).collect()
 
 
-def before_and_after(store: Store, title: str, name: str, build: Callable[[str, bool], None], timed: list[str]) -> dict[str, object]:
+def before_and_after(
+    store: Store, title: str, name: str, build: Callable[[str, bool], None], timed: list[str]
+) -> dict[str, object]:
     tables = {is_maintained: f"{store.new_location()}/{name}" for is_maintained in (False, True)}
     for is_maintained, table in tables.items():
         build(table, is_maintained)
-    counts = [lakeskip.open(table, storage_options=store.nearby_options).files()["files_total"] for table in tables.values()]
-    row: dict[str, object] = {"Workload": title, "Store": "distant" if store.options else "local", "Files": "{} to {}".format(*counts)}
+    counts = [
+        lakeskip.open(table, storage_options=store.nearby_options).files()["files_total"] for table in tables.values()
+    ]
+    row: dict[str, object] = {
+        "Workload": title,
+        "Store": "distant" if store.options else "local",
+        "Files": "{} to {}".format(*counts),
+    }
     for engine, run in {"DuckDB": in_duckdb, "Polars": in_polars}.items():
         calls = {table: partial(run, store, table, name, timed) for table in tables.values()}
         before, after = stores.race(calls, 1 if store.options else REPEATS).values()
@@ -130,12 +157,16 @@ def on_a_case(store: Store, folder: Path, case: Case, count: int) -> dict[str, o
 
     columns = ", ".join(f"max({column}) AS m{place}" for place, column in enumerate(rows.column_names[5:7]))
     predicates = case.predicates(seed=2)[:count]
-    return before_and_after(store, case.title, case.table, build, [f"SELECT {columns} FROM {case.table} WHERE {own}" for own in predicates])
+    return before_and_after(
+        store, case.title, case.table, build, [f"SELECT {columns} FROM {case.table} WHERE {own}" for own in predicates]
+    )
 
 
 def without_zones(rows: pa.Table) -> pa.Table:
     """Polars' SQL does not compare a time in a zone with a constant."""
-    return rows.cast(pa.schema(f.with_type(pa.timestamp("us")) if pa.types.is_timestamp(f.type) else f for f in rows.schema))
+    return rows.cast(
+        pa.schema(f.with_type(pa.timestamp("us")) if pa.types.is_timestamp(f.type) else f for f in rows.schema)
+    )
 
 
 def on_newest_rows(store: Store, count: int) -> dict[str, object]:
@@ -149,7 +180,9 @@ def on_newest_rows(store: Store, count: int) -> dict[str, object]:
         if is_maintained:
             lakeskip.open(table, storage_options=store.nearby_options).maintain(workload)
 
-    return before_and_after(store, "The newest rows, and 5 lookups", "events", build, workload[:: -(len(workload) // count)])
+    return before_and_after(
+        store, "The newest rows, and 5 lookups", "events", build, workload[:: -(len(workload) // count)]
+    )
 
 
 def on_a_small_table(store: Store, count: int) -> dict[str, object]:
@@ -159,11 +192,15 @@ def on_a_small_table(store: Store, count: int) -> dict[str, object]:
     def build(table: str, is_maintained: bool) -> None:
         for night in range(6):
             rows = without_zones(dashboards.event_rows(range(8 * night, 8 * night + 8)))
-            lakeskip.write(table, rows, max_rows_per_file=None if night else len(rows) // 4, storage_options=store.nearby_options)
+            lakeskip.write(
+                table, rows, max_rows_per_file=None if night else len(rows) // 4, storage_options=store.nearby_options
+            )
             if is_maintained:
                 lakeskip.open(table, storage_options=store.nearby_options).maintain(workload[::2])
 
-    return before_and_after(store, "Lookups in a small table, after five nights", "events", build, workload[1::2][:count])
+    return before_and_after(
+        store, "Lookups in a small table, after five nights", "events", build, workload[1::2][:count]
+    )
 
 
 def query_times(folder: Path) -> Rows:

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import advice
 import clustering
 import commands
 import deletes
@@ -39,7 +38,7 @@ BENCHMARKS: dict[str, Callable[[Path], Rows]] = {
     "layouts": layouts.rows_read,
     "layout-times": layouts.query_times,
     "moving-window": layouts.moving_window,
-    "advice": advice.against_every_set,
+    "advice": layouts.advice,
     "planning": planning.open_and_prune,
     "report": planning.report,
     "requests": planning.requests,

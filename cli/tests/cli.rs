@@ -220,7 +220,10 @@ fn a_sql_catalog_owns_its_tables() {
 
 #[test]
 fn the_demo_ends_up_reading_far_less() {
-    let steps = Folder(tempfile::tempdir().unwrap()).json(&["demo"])["steps"].clone();
+    let demo = Folder(tempfile::tempdir().unwrap()).json(&["demo"]);
+    let [zorder, fitted] = ["zorder", "fitted"].map(|layout| demo["dashboards"][layout].as_f64().unwrap());
+    assert!(3.0 * fitted < zorder, "{fitted} {zorder}");
+    let steps = &demo["steps"];
     for query in 0..3 {
         let [first, last] = [0, 3].map(|step| &steps[step]["readings"][query]);
         assert_eq!(first["rows"], last["rows"]);

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
-from harness import data, workloads
+from harness import dashboards, data, usage, workloads
 from harness.cli import lakeskip
 from harness.peers import DeltaRs
 from harness.spark import files_opened
@@ -18,9 +18,10 @@ def test_the_prediction_holds_for_queries_that_it_did_not_see(tmp_path, case, ta
     table, seen = tmp_path / case.table, tmp_path / "seen.sql"
     lakeskip("write", table, case.source(tmp_path), "--format", table_format, *case.write_options)
     seen.write_text(";\n".join(query for query, _ in case.queries(seed=1)))
-    advice = lakeskip("advise", table, "--workload", seen)
+    options = ["--workload", seen, "--target-file-size", lakeskip("files", table)["bytes_kept"] // 64]
+    advice = lakeskip("advise", table, *options)
     assert set(case.filtered) <= set(advice["stats_columns"])
-    assert lakeskip("maintain", table, "--workload", seen)["committed"]
+    assert lakeskip("maintain", table, *options)["committed"]
     measured = workloads.bytes_read(table, [own for _, predicates in case.queries(seed=2) for own in predicates])
     assert advice["bytes_read_predicted"] == pytest.approx(measured, rel=0.2)
     assert measured < advice["bytes_read_now"] / 3
@@ -91,3 +92,45 @@ def test_an_order_that_was_chosen_in_spark_stands(spark, warehouse, tmp_path, ta
     options = ["--workload", queries, "--target-file-size=8k"]
     assert lakeskip("advise", folder, *options)["zorder_by"] == ["key"]
     assert not lakeskip("maintain", folder, *options)["committed"]
+
+
+@pytest.mark.parametrize("table_format", ["delta", "iceberg"])
+def test_spark_skips_in_a_fitted_layout_and_keeps_its_queries(spark, warehouse, tmp_path, table_format):
+    folder = warehouse / "db" / (name := f"fitted_{table_format}")
+    table = f"delta.`{folder}`" if table_format == "delta" else f"ice.db.{name}"
+    rows = dashboards.event_rows(range(dashboards.DAYS), 2000)
+    lakeskip.write(folder, rows.append_column("id", pa.array(range(len(rows)))), "--format", table_format)
+    seen = workloads.saved_queries(dashboards.EVENTS.queries(seed=1), tmp_path / "seen.sql")
+    options = ["--workload", seen, "--table-name=events", "--target-file-size=64k"]
+    assert lakeskip("maintain", folder, *options)["tables"][0]["advice"]["is_fitted"]
+    unseen = dashboards.EVENTS.predicates(seed=2)[:10]
+    opened = [files_opened(spark, table, predicate) for predicate in unseen]
+    assert opened == [lakeskip.kept(folder, predicate) for predicate in unseen]
+    assert sum(opened) / len(unseen) < 0.12 * lakeskip("files", folder)["files_total"]
+
+    spark.sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('team' = 'web')")
+    assert not lakeskip("maintain", folder, *options)["committed"]
+    assert spark.sql(f"SELECT count(DISTINCT id), count(*) FROM {table}").first() == (len(rows), len(rows))
+
+
+@pytest.mark.parametrize("table_format", ["delta", "iceberg"])
+def test_a_join_finds_the_table_beside_it_and_no_other(tmp_path, table_format):
+    keys = pa.table({"k": range(1009), "band": [key // 50 for key in range(1009)]})
+    for folder, rows in [("db/facts", data.events(0, 50_000)), ("db/bands", keys), ("elsewhere", keys)]:
+        lakeskip.write(tmp_path / folder, rows, "--format", table_format)
+    for other, joined_reads in [("bands", 20), (f"delta.`{tmp_path}/elsewhere`", 0)]:
+        joins = [f"SELECT * FROM facts JOIN {other} b ON key = b.k WHERE band = {band}" for band in range(20)]
+        (queries := tmp_path / "queries.sql").write_text(";".join(joins))
+        advice = lakeskip("advise", tmp_path / "db/facts", "--workload", queries, "--target-file-size=8k")
+        assert (advice["workload"]["joined_reads"], advice["zorder_by"]) == (
+            joined_reads,
+            ["key"] if joined_reads else [],
+        )
+
+
+def test_advice_on_a_thousand_queries_stays_within_the_memory_limit(tmp_path):
+    table = dashboards.EVENTS.write(tmp_path, "delta")
+    queries = [query for seed in range(4) for query in dashboards.EVENTS.queries(seed)]
+    options = ["--workload", workloads.saved_queries(queries, tmp_path / "seen.sql"), "--target-file-size=512k"]
+    run = usage.run(lakeskip.command("advise", table, *options, "--memory-limit=128MiB", "--json"))
+    assert run.report["is_fitted"] and run.mebibytes <= 1.25 * 128, run.mebibytes

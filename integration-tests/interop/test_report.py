@@ -70,3 +70,11 @@ def test_a_table_of_many_files_is_drawn_from_a_sample(tmp_path):
     lakeskip.write(table := tmp_path / "t", data.events(0, 2000), "--max-rows-per-file=1")
     page = Page(table, tmp_path)
     assert [len(figure) for figure in page.figures] == [1500] and "2,000 files" in page.text
+
+
+def test_the_workload_is_drawn_over_the_boxes(tmp_path):
+    lakeskip.write(table := tmp_path / "t", data.events(0, 20_000), "--max-rows-per-file=500")
+    (queries := tmp_path / "queries.sql").write_text("id < 400 AND key > 900; id > 19600; part = 1")
+    *files, first, second = Page(table, tmp_path, "--workload", queries, "--keys=id,key").figures[-1]
+    assert [frame["class"] for frame in (first, second)] == ["asked", "asked"]
+    assert [sum(meet(file, frame) for file in files) for frame in (first, second)] == [1, 1]

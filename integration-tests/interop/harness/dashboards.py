@@ -43,7 +43,11 @@ def event_queries(pick: random.Random, today: int = DAYS) -> Iterator[Query]:
 
     for _ in range(30):
         predicates = [f"{tenant()} AND {since(1, 3, 7, 14)}" for _ in range(6)]
-        predicates += [f"level = 'error' AND {since(7, 30)}", "level = 'error'", f"millis > {pick.randrange(1000, 3000)}"]
+        predicates += [
+            f"level = 'error' AND {since(7, 30)}",
+            "level = 'error'",
+            f"millis > {pick.randrange(1000, 3000)}",
+        ]
         predicates += [f"device = {pick.randrange(DEVICES)}"]
         for predicate in predicates:
             yield f"SELECT count(*), avg(amount), max(path) FROM events WHERE {predicate}", [predicate]
@@ -96,7 +100,10 @@ def store_sales_queries(pick: random.Random) -> Iterator[Query]:
         keys = f"ss_sold_time_sk >= {hour * 3600 + 1800} AND ss_sold_time_sk < {hour * 3600 + 3600}"
         yield f"SELECT sum(ss_quantity) FROM {joined}", [keys]
         least = pick.randrange(1, 27, 5)
-        for predicate in (f"ss_quantity >= {least} AND ss_quantity <= {least + 4}", f"ss_customer_sk = {pick.randrange(100_000)}"):
+        for predicate in (
+            f"ss_quantity >= {least} AND ss_quantity <= {least + 4}",
+            f"ss_customer_sk = {pick.randrange(100_000)}",
+        ):
             yield f"SELECT avg(ss_list_price) FROM store_sales WHERE {predicate}", [predicate]
 
 

@@ -26,7 +26,9 @@ def tpcds(table: str) -> Path:
     """A table of TPC-DS at scale 1, generated once."""
     folder = Path(os.environ["LAKESKIP_CACHE"], "tpcds-1")
     if not (path := folder / f"{table}.parquet").exists():
-        subprocess.run(["tpcgen-cli", "tpcds", "parquet", "-s1", f"--tables={table}", f"--output-dir={folder}"], check=True)
+        subprocess.run(
+            ["tpcgen-cli", "tpcds", "parquet", "-s1", f"--tables={table}", f"--output-dir={folder}"], check=True
+        )
     return path
 
 

@@ -39,7 +39,9 @@ class Case:
         """Writes the table and those that it is joined with, side by side."""
         for name, source in self.joined.items():
             lakeskip("write", folder / name, source(), "--format", table_format)
-        lakeskip("write", table := folder / self.table, self.source(folder), "--format", table_format, *self.write_options)
+        lakeskip(
+            "write", table := folder / self.table, self.source(folder), "--format", table_format, *self.write_options
+        )
         return table
 
 

@@ -13,7 +13,6 @@ use super::survey::{Limits, Survey};
 use super::targets::{Run, Targets};
 use super::{Evidence, HeldOut, Queries, TradeOff};
 use crate::listing::bytes_of;
-use crate::rewrite::ClusteringSpec;
 
 /// Plain keys are easier to understand and hold up better when queries change, so a fitted layout must leave held-out
 /// queries at most this share of what they read under them.
@@ -68,10 +67,12 @@ impl Layout {
         // A guess says which columns are filtered, but not where.
         let fitter = if mix.evidence == Evidence::Data { None } else { Fitter::new(search, mix, files, &candidates)? };
         let fitted = fitter.as_ref().map(|fitter| fitter.spec(unkeyed));
-        let held_out =
-            fitter.zip(ranking.best.as_ref()).map(|(fitter, plain)| fitter.validate(search, plain)).transpose()?;
-        let fitting_wins = held_out.is_none_or(|read| read.share_read_fitted < WORTH_FITTING * read.share_read_plain);
-        let best: Option<&ClusteringSpec> = fitted.as_ref().filter(|_| fitting_wins).or(ranking.best.as_ref());
+        let held_out = match fitter.zip(ranking.best.as_ref()) {
+            Some((fitter, plain)) => fitter.validate(search, plain)?,
+            None => None,
+        };
+        let fitting_wins = held_out.is_some_and(|read| read.share_read_fitted < WORTH_FITTING * read.share_read_plain);
+        let best = if fitting_wins || ranking.best.is_none() { fitted.as_ref() } else { ranking.best.as_ref() };
 
         let fitted_outlook = || Outlook::new(&with_advised_stats, fitted.as_ref()?.fitted.as_ref()?);
         let targets = Targets { replay: &replay, files, samples, outlook: stored_outlook.or_else(fitted_outlook) };

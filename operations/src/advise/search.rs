@@ -1,7 +1,6 @@
 //! The search for keys and their weights.
 
-use std::borrow::Cow;
-
+use skipping_core::backend::DataFile;
 use skipping_core::error::Result;
 use skipping_core::predicate::{ColumnUse, Filter, Operator};
 use skipping_core::schema::{ColumnId, Type};
@@ -13,6 +12,7 @@ use super::replay::Replay;
 use super::sample::{GroupSample, Sketch};
 use super::simulate::Simulation;
 use super::{TradeOff, names};
+use crate::listing::bytes_of;
 use crate::rewrite::ClusteringSpec;
 
 /// Every set of up to three of the columns that do best alone is tried, and then a fourth key for the best.
@@ -151,31 +151,37 @@ impl KeySearch<'_> {
         Ok(self.replay.mean_of(&self.shares_by_query(spec)?, |_| true))
     }
 
-    /// The same by all sampled rows, which rare values need.
+    /// The same by all sampled rows, which rare values need, and halfway between whole files and their row groups. In a
+    /// table of a few large files, the row groups are what tells two orders apart.
     pub(super) fn share_read_exactly(&self, spec: &ClusteringSpec) -> Result<f64> {
-        let shares = self.shares_of(|group| Simulation::of(group).files(spec).map(Cow::Owned))?;
-        Ok(self.replay.mean_of(&shares, |_| true))
+        let file_and_row_groups = |Sketch { file, row_groups, .. }| {
+            let row_groups = if row_groups.is_empty() { vec![file.clone()] } else { row_groups };
+            row_groups.into_iter().chain([file])
+        };
+        let parts_of = |group: &GroupSample| {
+            Ok(Simulation::of(group).files(spec)?.into_iter().flat_map(file_and_row_groups).collect())
+        };
+        Ok(self.replay.mean_of(&self.shares_of(parts_of)?, |_| true))
     }
 
     fn shares_by_query(&self, spec: Option<&ClusteringSpec>) -> Result<Vec<f64>> {
         self.shares_of(|group| {
-            let Some(spec) = spec else { return Ok(Cow::Borrowed(&group.files)) };
+            let Some(spec) = spec else { return Ok(group.files.iter().map(|sketch| sketch.file.clone()).collect()) };
             let wanted_rows = ROWS_PER_FILE * group.expected_files() * self.samples.len();
             let trial_rows = wanted_rows.clamp(*TRIAL_ROWS.start(), *TRIAL_ROWS.end());
-            Simulation::of(group).roughly(trial_rows / self.samples.len()).files(spec).map(Cow::Owned)
+            let sketches = Simulation::of(group).roughly(trial_rows / self.samples.len()).files(spec)?;
+            Ok(sketches.into_iter().map(|sketch| sketch.file).collect())
         })
     }
 
-    fn shares_of(&self, files_of: impl Fn(&GroupSample) -> Result<Cow<[Sketch]>>) -> Result<Vec<f64>> {
+    fn shares_of(&self, files_of: impl Fn(&GroupSample) -> Result<Vec<DataFile>>) -> Result<Vec<f64>> {
         let total: f64 = self.samples.iter().map(|group| group.weight * group.bytes as f64).sum();
         let mut shares_by_query = vec![0.0; self.replay.queries.len()];
         for group in self.samples {
             self.resources.stop.check()?;
-            let sketches = files_of(group)?;
-            let files = sketches.iter().map(|sketch| &sketch.file);
-            let sketched_bytes: u64 = files.clone().map(|file| file.bytes).sum();
-            let scale = group.weight * group.bytes as f64 / (total * sketched_bytes.max(1) as f64);
-            for (share, bytes) in shares_by_query.iter_mut().zip(self.replay.bytes(files)) {
+            let files = files_of(group)?;
+            let scale = group.weight * group.bytes as f64 / (total * bytes_of(&files).max(1) as f64);
+            for (share, bytes) in shares_by_query.iter_mut().zip(self.replay.bytes(files.iter())) {
                 *share += bytes * scale;
             }
         }

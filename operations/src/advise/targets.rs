@@ -1,6 +1,6 @@
 //! Which files are worth their rewrite under an order, and which of them come first.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use skipping_core::backend::DataFile;
 use skipping_core::error::Result;
@@ -70,15 +70,47 @@ impl Targets<'_> {
         };
         let due = self.groups(spec, new.into_iter().filter(is_read).chain(clustered).cloned(), false)?;
         let mut chosen: HashSet<&String> = due.iter().flat_map(|group| &group.files).map(|file| &file.key).collect();
-        let mut stale = Vec::new();
         for group in self.samples.iter().filter(|group| group.files.len() == group.file_count) {
-            stale.extend(self.stale_files(spec, group, &chosen)?);
+            for key in self.needless_merge(spec, group, &chosen)? {
+                chosen.remove(key);
+            }
+            chosen.extend(self.stale_files(spec, group, &chosen)?);
         }
-        if stale.is_empty() {
-            return Ok(due);
-        }
-        chosen.extend(stale);
         self.groups(spec, self.files.iter().filter(|file| chosen.contains(&file.key)).cloned(), true)
+    }
+
+    /// The files of the largest cube that is `due` to be merged, if it is much of its group and would gain too little.
+    fn needless_merge<'g>(
+        &self,
+        spec: &ClusteringSpec,
+        group: &'g GroupSample,
+        due: &HashSet<&String>,
+    ) -> Result<Vec<&'g String>> {
+        let (due, others): (Vec<&Sketch>, Vec<&Sketch>) =
+            group.files.iter().partition(|own| due.contains(&own.file.key));
+        let is_clustered = self.is_clustered(spec);
+        let cube_of = |own: &Sketch| Cube::of_file(&own.file.location).filter(|_| is_clustered(&&own.file));
+        let mut bytes_by_cube = BTreeMap::<Cube, u64>::new();
+        for (cube, bytes) in due.iter().filter_map(|own| Some((cube_of(own)?, own.file.bytes))) {
+            *bytes_by_cube.entry(cube).or_default() += bytes;
+        }
+        // Small cubes are always merged, which keeps the files few.
+        let is_large = |&(_, bytes): &(Cube, u64)| bytes > (group.bytes / 4).max(4 * spec.sizing.target_bytes);
+        let Some((cube, bytes)) = bytes_by_cube.into_iter().max_by_key(|&(_, bytes)| bytes).filter(is_large) else {
+            return Ok(Vec::new());
+        };
+
+        let (in_cube, rest): (Vec<&Sketch>, Vec<&Sketch>) = due.iter().partition(|own| cube_of(own) == Some(cube));
+        let cost_of_others = self.replay.cost(others);
+        let apart =
+            cost_of_others + self.replay.cost(in_cube.iter().copied()) + self.cost_if_rewritten(spec, group, &rest)?;
+        let merged = cost_of_others + self.cost_if_rewritten(spec, group, &due)?;
+        let is_needless = merged > (1.0 - least_saving(bytes, group)) * apart;
+        Ok(if is_needless { in_cube.into_iter().map(|own| &own.file.key).collect() } else { Vec::new() })
+    }
+
+    fn cost_if_rewritten(&self, spec: &ClusteringSpec, group: &GroupSample, files: &[&Sketch]) -> Result<f64> {
+        Ok(self.replay.cost(&Simulation::of_files(group, files).files(spec)?))
     }
 
     /// The files that had better be rewritten together with those that are `due`.
@@ -97,9 +129,7 @@ impl Targets<'_> {
         if others.iter().all(|own| own.file.bytes as f64 > allowance) {
             return Ok(Vec::new());
         }
-        let cost_of_rewritten =
-            |files: &[&Sketch]| Simulation::of_files(group, files).files(spec).map(|new| self.replay.cost(&new));
-        let base_cost = self.replay.cost(others.iter().copied()) + cost_of_rewritten(&due)?;
+        let base_cost = self.replay.cost(others.iter().copied()) + self.cost_if_rewritten(spec, group, &due)?;
         let fresh = Simulation::of(group).files(spec)?;
         if self.replay.cost(&fresh) > (1.0 - MIN_SAVING) * base_cost {
             return Ok(Vec::new());
@@ -127,11 +157,12 @@ impl Targets<'_> {
         for count in BTreeSet::from([most / 4, most / 2, most]).into_iter().filter(|&count| count > 0) {
             let (taken, left) = ranked.split_at(count);
             let rewritten: Vec<&Sketch> = due.iter().copied().chain(taken.iter().map(|&(own, _)| own)).collect();
-            let saving =
-                base_cost - cost_of_rewritten(&rewritten)? - self.replay.cost(left.iter().map(|&(own, _)| own));
-            let bytes = taken.iter().map(|(own, _)| own.file.bytes).sum::<u64>() as f64;
-            let surplus = saving / base_cost - MIN_SAVING - MIN_SAVING_FOR_ALL * bytes / group.bytes as f64;
-            if surplus > best.0 && PAYBACK_RUNS * saving >= bytes {
+            let saving = base_cost
+                - self.cost_if_rewritten(spec, group, &rewritten)?
+                - self.replay.cost(left.iter().map(|&(own, _)| own));
+            let bytes = taken.iter().map(|(own, _)| own.file.bytes).sum();
+            let surplus = saving / base_cost - least_saving(bytes, group);
+            if surplus > best.0 && PAYBACK_RUNS * saving >= bytes as f64 {
                 best = (surplus, count);
             }
         }
@@ -187,4 +218,9 @@ impl Targets<'_> {
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         ranked.into_iter().map(|(file, _)| file).collect()
     }
+}
+
+/// The share of a group's cost that it must save to lay out so many of its clustered bytes again.
+fn least_saving(bytes: u64, group: &GroupSample) -> f64 {
+    MIN_SAVING + MIN_SAVING_FOR_ALL * bytes as f64 / group.bytes as f64
 }

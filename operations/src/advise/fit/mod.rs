@@ -121,8 +121,16 @@ impl<'a> Fitter<'a> {
     }
 
     /// Fits a layout to each half of the queries, and replays the other half on it and on the `plain` keys.
-    pub(super) fn validate(&self, search: KeySearch, plain: &ClusteringSpec) -> Result<HeldOut> {
+    ///
+    /// `None` if most queries are alone of their kind, so that there is nothing to hold out.
+    pub(super) fn validate(&self, search: KeySearch, plain: &ClusteringSpec) -> Result<Option<HeldOut>> {
         let halves = self.halves();
+        let alone = self.examples.iter().zip(&halves).filter(|(example, half)| half.is_none() && !example.repeats);
+        let all_reads: f64 = self.examples.iter().map(|example| example.weight).sum();
+        if 2.0 * alone.map(|(example, _)| example.weight).sum::<f64>() > all_reads {
+            return Ok(None);
+        }
+
         let held_out = |half: usize| {
             let own = self.examples.iter().zip(&halves).filter(|(_, own)| own.is_none_or(|own| own == half));
             let step = own.clone().count().div_ceil(2 * REPLAYED).max(1);
@@ -139,7 +147,7 @@ impl<'a> Fitter<'a> {
         let shares = pool.map(pool.threads(), trials.into_iter(), |(spec, queries)| {
             KeySearch { replay: &Replay::new(self.table, queries), ..search }.share_read_exactly(&spec)
         })?;
-        Ok(HeldOut { share_read_fitted: shares[0].midpoint(shares[1]), share_read_plain: shares[2] })
+        Ok(Some(HeldOut { share_read_fitted: shares[0].midpoint(shares[1]), share_read_plain: shares[2] }))
     }
 
     /// The half of each example. Those on the same columns are dealt out evenly. `None` stands for both halves, for one

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
+import lakeskip as package
 from harness import dashboards, data, usage, workloads
 from harness.cli import lakeskip
 from harness.peers import DeltaRs
@@ -102,7 +103,8 @@ def test_spark_skips_in_a_fitted_layout_and_keeps_its_queries(spark, warehouse, 
     lakeskip.write(folder, rows.append_column("id", pa.array(range(len(rows)))), "--format", table_format)
     seen = workloads.saved_queries(dashboards.EVENTS.queries(seed=1), tmp_path / "seen.sql")
     options = ["--workload", seen, "--table-name=events", "--target-file-size=64k"]
-    assert lakeskip("maintain", folder, *options)["tables"][0]["advice"]["is_fitted"]
+    on_executors = package.open(folder).maintain(seen, table_name="events", target_file_size="64k", spark=spark)
+    assert on_executors["advice"]["is_fitted"]
     unseen = dashboards.EVENTS.predicates(seed=2)[:10]
     opened = [files_opened(spark, table, predicate) for predicate in unseen]
     assert opened == [lakeskip.kept(folder, predicate) for predicate in unseen]

@@ -17,6 +17,7 @@ on_both_formats!(
     executors_fit_the_same_layout,
     recent_days_move_with_the_data,
     the_record_is_enough_to_fit_a_layout,
+    stored_queries_keep_their_meaning,
     unreadable_queries_are_refused,
 );
 
@@ -195,6 +196,23 @@ async fn the_record_is_enough_to_fit_a_layout(lake: Lake) {
     let advice = table.maintain(options).await.unwrap().advice;
     let share = share_read(&lake, &dashboards(DAYS, 2)).await;
     assert!(advice.evidence == Evidence::Record && advice.is_fitted && share < 0.09, "{share} {advice:?}");
+}
+
+/// Tables hold this text, so every later release must follow it. It was made when day 29 was the newest.
+async fn stored_queries_keep_their_meaning(lake: Lake) {
+    let mut table = lake.write(requests(0..DAYS), files_of(5000)).await;
+    let names = ["day", "tenant", "level"]
+        .map(|name| table.info().schema[table.info().schema.find_named(name).unwrap()].stable_name());
+    let recent = r#"{"key":0,"moves":true,"spans":[{"count":1,"lows":[[1.0,24.0,24.0]],"highs":[]}]}"#;
+    let tenant = r#"{"key":1,"spans":[{"count":1,"lows":[[1.0,0.0,199.0]]}]}"#;
+    let errors = r#"{"key":2,"spans":[{"count":1,"lows":[[1.0,"e","f"]]}]}"#;
+    let patterns = format!(r#"[{{"reads":5.0,"tests":[{recent},{tenant}]}},{{"reads":5.0,"tests":[{errors}]}}]"#);
+    let demand = format!(r#"{{"newest":[29.0,null,null],"patterns":{patterns}}}"#);
+    let stored = format!(r#"{{"version":1,"workload":0,"columns":{names:?},"demand":{demand}}}"#);
+    table.alter(PropertyChange::set([("lakeskip.zorderBy", "day, tenant, level"), (QUERIES, &stored)])).await.unwrap();
+    table.optimize(OptimizeOptions::default().with_max_rows_per_file(500)).await.unwrap();
+    assert!(lake.kept("level = 'error'").await <= 3);
+    assert!(lake.kept(&format!("tenant = 77 AND day >= {}", date(54))).await <= 3);
 }
 
 async fn unreadable_queries_are_refused(lake: Lake) {

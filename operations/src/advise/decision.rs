@@ -81,7 +81,9 @@ fn conclude(
     if let Some(spec) = spec.filter(|_| !limits.unattended && bytes_to_rewrite > 0) {
         let plan = OptimizePlan::of_files(table, spec.clone(), files.iter().cloned(), false, None)?;
         if plan.groups.iter().map(Group::bytes).sum::<u64>() != bytes_to_rewrite {
-            notes.push("The figures are for maintain, which rewrites just the files that pay. OPTIMIZE takes those that are not yet clustered.".into());
+            let note = "The figures are for maintain, which rewrites just the files that pay. \
+                        OPTIMIZE takes those that are not yet clustered.";
+            notes.push(note.into());
         }
     }
     notes.extend(limits.obstacle.iter().map(|obstacle| format!("maintain does not cluster: {obstacle}")));

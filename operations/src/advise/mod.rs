@@ -1,8 +1,8 @@
 //! Advice: the statistics, and the order of rows, under which a workload would read least.
 //!
 //! What a query reads is the size of the files that it cannot skip, which is the same for every engine. Its time also
-//! counts each file that it opens, and the row groups that it skips. The present figure comes from the table's metadata. A prediction replays the queries on files made of
-//! sampled rows, which the real split tree lays out.
+//! counts each file that it opens, and the row groups that it skips. The present figure comes from the table's
+//! metadata. A prediction replays the queries on files made of sampled rows, which the real split tree lays out.
 
 mod blanks;
 mod column;

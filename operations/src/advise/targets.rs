@@ -17,7 +17,8 @@ use crate::rewrite::{ClusteringSpec, Group};
 /// A rewrite must be paid back, byte for byte, within this many runs of the workload. If a run makes 20 reads,
 /// rewriting 100 GB must save each of them 0.5 GB.
 pub(super) const PAYBACK_RUNS: f64 = 10.0;
-/// To be laid out again, clustered files must save this share of their partition's cost, and more the more of it they are.
+/// To be laid out again, clustered files must save this share of their partition's cost, and more the more of it they
+/// are.
 const MIN_SAVING: f64 = 0.04;
 const MIN_SAVING_FOR_ALL: f64 = 0.15;
 /// They may be at most this share of the bytes that are due anyway. That bounds how often a row is rewritten, and leaves

@@ -1,7 +1,7 @@
 //! A column's values as a few thousand rungs, and the rungs that a condition cannot skip.
 //!
-//! The real pruner is asked about stretches of the ladder, so IN, prefixes, functions and NULL tests need no rules of their
-//! own here. And what is stored of a query is then rungs of the data, so a lookup's constant is stored only where
+//! The real pruner is asked about stretches of the ladder, so IN, prefixes, functions and NULL tests need no rules of
+//! their own here. And what is stored of a query is then rungs of the data, so a lookup's constant is stored only where
 //! the column has few values.
 
 use skipping_core::backend::{DataFile, TableInfo};

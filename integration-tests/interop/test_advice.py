@@ -16,14 +16,13 @@ from harness.spark import files_opened
 
 @pytest.mark.parametrize(("case", "table_format"), [(workloads.WIDE, "iceberg"), (workloads.FLIGHTS, "delta")])
 def test_the_prediction_holds_for_queries_that_it_did_not_see(tmp_path, case, table_format):
-    table, seen = tmp_path / case.table, tmp_path / "seen.sql"
-    lakeskip("write", table, case.source(tmp_path), "--format", table_format, *case.write_options)
-    seen.write_text(";\n".join(query for query, _ in case.queries(seed=1)))
+    table = case.write(tmp_path, table_format)
+    seen = workloads.saved_queries(case.queries(seed=1), tmp_path / "seen.sql")
     options = ["--workload", seen, "--target-file-size", lakeskip("files", table)["bytes_kept"] // 64]
     advice = lakeskip("advise", table, *options)
     assert set(case.filtered) <= set(advice["stats_columns"])
     assert lakeskip("maintain", table, *options)["committed"]
-    measured = workloads.bytes_read(table, [own for _, predicates in case.queries(seed=2) for own in predicates])
+    measured = workloads.bytes_read(table, case.predicates(seed=2))
     assert advice["bytes_read_predicted"] == pytest.approx(measured, rel=0.2)
     assert measured < advice["bytes_read_now"] / 3
     assert not lakeskip("maintain", table, "--workload", seen)["committed"]

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use skipping_core::backend::{DataFile, FileFacts, FileRequest, TableInfo};
 use skipping_core::error::Result;
-use skipping_core::predicate::{Filter, Predicate, Verdict};
+use skipping_core::predicate::{Facts, Filter, Predicate, ValueRange, Verdict};
+use skipping_core::schema::ColumnId;
 use table_io::resources::Resources;
 use table_io::source::DynBackend;
 
@@ -65,6 +66,16 @@ pub(crate) fn matching_files(
     })?;
     sort_oldest_first(&mut kept);
     Ok((kept, listed + skipped))
+}
+
+/// The values that a column may have in any of these files.
+pub(crate) fn range_in<'a>(
+    table: &TableInfo,
+    files: impl IntoIterator<Item = &'a DataFile>,
+    column: ColumnId,
+) -> ValueRange {
+    let ranges = files.into_iter().map(|file| FileFacts::of_file(table, file).range(column));
+    ranges.fold(ValueRange::NOTHING, ValueRange::widened)
 }
 
 pub(crate) fn bytes_of(files: &[DataFile]) -> u64 {

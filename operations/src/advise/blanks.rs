@@ -12,6 +12,7 @@ use skipping_core::value::Value;
 
 use super::extents::Extents;
 use super::sample::GroupSample;
+use crate::listing::range_in;
 use crate::workload::rank::{Axis, TOP_RANK, start_of};
 use crate::workload::{Blank, Query};
 
@@ -42,8 +43,9 @@ impl<'a> Constants<'a> {
                 let least = sampled().filter_map(|own| own.value_at(0)).min_by(Value::compare)?;
                 Axis::between(least, sampled().filter_map(|own| own.value_at(own.len())).max_by(Value::compare)?)
             };
-            let survey =
-                || (Extents::new(table, files, column), Axis::of_files(table, files, column).or_else(sampled_axis));
+            let survey = || {
+                (Extents::new(table, files, column), Axis::over(range_in(table, files, column)).or_else(sampled_axis))
+            };
             columns.entry(column).or_insert_with(survey);
         }
         Self { table, samples, columns }

@@ -151,9 +151,9 @@ impl CostModel<'_> {
             let source = GroupSource::new(&rewriter, FileSet::new(files), ResourceBudget::all(resources));
             let row_bytes = source.measure_clustered_row(REHEARSAL_BYTES / samples.len() as u64)?;
             let clustered = Simulation::of(group).with_row_bytes(spec, row_bytes).files(spec)?;
-            let bytes_by_query = replay.bytes(clustered.iter().map(|sketch| &sketch.file));
+            let clustered_files: Vec<DataFile> = clustered.iter().map(|sketch| sketch.file.clone()).collect();
             read_before += group.weight * replay.with_statistics(files, samples);
-            read_after += group.weight * replay.mean_of(&bytes_by_query, |_| true);
+            read_after += group.weight * replay.mean_bytes(&clustered_files);
             // Keys must earn their keep by what they skip, not by a better codec.
             let shrinkage = (group.bytes as f64 / (group.rows as f64 * row_bytes).max(1.0)).max(1.0);
             cost_before += group.weight * replay.cost_now(group);

@@ -28,9 +28,8 @@ impl Extents {
 
     /// Whether there are several files, and few of them have any one value.
     pub(super) fn are_in_order(&self) -> bool {
-        self.0.len() >= 4
-            && self.some(16).all(|[low, _]| self.share(&[low.clone(), low.clone()]) <= 0.5)
-            && self.some(16).all(|[_, high]| self.share(&[high.clone(), high.clone()]) <= 0.5)
+        let is_in_few_files = |end: &Value| self.share(&[end.clone(), end.clone()]) <= 0.5;
+        self.0.len() >= 4 && self.some(16).flatten().all(is_in_few_files)
     }
 
     /// The share of the files that may have values between these; all, where that is not known.

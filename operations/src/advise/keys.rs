@@ -167,11 +167,13 @@ pub(super) fn properties(table: &TableInfo, spec: &ClusteringSpec) -> Properties
         properties.insert(ZORDER_WEIGHTS.to_owned(), weights.join(", "));
     }
     let queries = lookup(&table.properties, ZORDER_QUERIES);
-    match &spec.fitted {
-        Some(fitted) if queries.map(fingerprint) == Some(fitted.identity) && !has_new_keys && !has_new_weights => {}
-        Some(fitted) => drop(properties.insert(ZORDER_QUERIES.to_owned(), fitted.text.clone())),
-        None => properties
-            .extend(queries.filter(|text| !text.is_empty()).map(|_| (ZORDER_QUERIES.to_owned(), String::new()))),
+    let has_new_queries = match &spec.fitted {
+        Some(fitted) => has_new_keys || has_new_weights || queries.map(fingerprint) != Some(fitted.identity),
+        None => queries.is_some_and(|text| !text.is_empty()),
+    };
+    if has_new_queries {
+        let text = spec.fitted.as_ref().map(|fitted| fitted.text.clone());
+        properties.insert(ZORDER_QUERIES.to_owned(), text.unwrap_or_default());
     }
     let current_size = ownership.file_size().unwrap_or(table.target_file_size());
     if spec.sizing.target_bytes != current_size {

@@ -178,19 +178,16 @@ fn as_engines_run_it(table: &TableInfo, query: Query) -> Vec<Query> {
         Need::Greatest(column) => (column, [TOP_RANK; 2]),
         Need::Least(column) => (column, [0; 2]),
     };
-    let with = |range: Option<Option<[u8; 2]>>| Query {
+    let with = |range: Option<Blank>| Query {
         filter: query.filter.as_ref().map(|filter| Filter::of_tests(&table.schema, Some(filter), Vec::new())),
-        blanks: query
-            .blanks
-            .iter()
-            .copied()
-            .chain(range.map(|ranks| Blank { column, operator: Operator::Range, ranks }))
-            .collect(),
+        blanks: query.blanks.iter().copied().chain(range).collect(),
         need: Need::AllRows,
         selectivity: query.blanks.is_empty().then_some(EXTREME_SELECTIVITY),
         weight: query.weight / 3.0,
     };
-    [None, Some(Some(ranks)), Some(None)].map(with).into()
+    let at_the_end = Blank { column, operator: Operator::Range, ranks: Some(ranks) };
+    let anywhere = Blank { ranks: None, ..at_the_end };
+    [None, Some(at_the_end), Some(anywhere)].map(with).into()
 }
 
 /// Times are asked for by range, and identifiers by value. Measures and flags seldom choose files.

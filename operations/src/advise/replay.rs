@@ -8,7 +8,7 @@ use skipping_core::predicate::{Filter, Verdict};
 use skipping_core::stats::ColumnStats;
 
 use super::sample::{GroupSample, Sketch};
-use crate::listing::judge;
+use crate::listing::{bytes_of, judge};
 use crate::rewrite::Group;
 
 /// Past this many files, an even choice of them stands for all.
@@ -67,10 +67,9 @@ impl<'a> Replay<'a> {
     }
 
     /// The bytes that each query reads.
-    pub(super) fn bytes<'f>(&self, files: impl ExactSizeIterator<Item = &'f DataFile> + Clone) -> Vec<f64> {
-        let chosen = || files.clone().step_by(files.len().div_ceil(MAX_FILES).max(1));
-        let scale = files.clone().map(|file| file.bytes).sum::<u64>() as f64
-            / chosen().map(|file| file.bytes).sum::<u64>().max(1) as f64;
+    pub(super) fn bytes(&self, files: &[DataFile]) -> Vec<f64> {
+        let chosen = || files.iter().step_by(files.len().div_ceil(MAX_FILES).max(1));
+        let scale = bytes_of(files) as f64 / chosen().map(|file| file.bytes).sum::<u64>().max(1) as f64;
         let read = |(filter, _): &(Filter, f64)| {
             let kept = chosen().filter(|file| judge(self.table, Some(filter), file) != Verdict::None);
             scale * kept.map(|file| file.bytes).sum::<u64>() as f64
@@ -91,7 +90,7 @@ impl<'a> Replay<'a> {
     }
 
     pub(super) fn mean_bytes(&self, files: &[DataFile]) -> f64 {
-        self.mean_of(&self.bytes(files.iter()), |_| true)
+        self.mean_of(&self.bytes(files), |_| true)
     }
 
     /// The time that a run of the whole workload spends on a file, in bytes. It has one row group if none is given.

@@ -1,7 +1,6 @@
 //! Sampled rows of the filtered columns, for the files that would be clustered together.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use skipping_core::backend::{DataFile, Partition};
 use skipping_core::error::Result;
@@ -168,10 +167,6 @@ impl GroupSample {
     fn stats_of(&self, rows: &[u32], count: Option<u64>) -> FileStats {
         let scale = count.map_or(1.0, |count| count as f64 / rows.len() as f64).max(1.0);
         self.columns.iter().map(|(&id, column)| (id, column.stats_of(rows, scale))).collect()
-    }
-
-    pub(super) fn all_rows(&self) -> Range<u32> {
-        0..self.len as u32
     }
 
     pub(super) fn column(&self, column: ColumnId) -> Option<&SampledColumn> {

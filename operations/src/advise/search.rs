@@ -135,7 +135,7 @@ impl KeySearch<'_> {
     fn try_all(&self, specs: impl Iterator<Item = ClusteringSpec> + Send) -> Result<Vec<Trial>> {
         let pool = &self.resources.pool;
         let mut trials = pool.map(pool.threads(), specs, |spec| {
-            let share_read = self.share_read(Some(&spec))?;
+            let share_read = self.share_read(&spec)?;
             Ok(Trial { spec, share_read })
         })?;
         trials.sort_by(|a, b| a.score().total_cmp(&b.score()));
@@ -146,9 +146,9 @@ impl KeySearch<'_> {
         Ok(self.try_all(specs)?.into_iter().next())
     }
 
-    /// The share of the sampled groups that a query reads under an order, or as the rows are now.
-    pub(super) fn share_read(&self, spec: Option<&ClusteringSpec>) -> Result<f64> {
-        Ok(self.replay.mean_of(&self.shares_by_query(spec)?, |_| true))
+    /// The share of the sampled groups that a query reads under an order.
+    fn share_read(&self, spec: &ClusteringSpec) -> Result<f64> {
+        Ok(self.replay.mean_of(&self.shares_by_query(Some(spec))?, |_| true))
     }
 
     /// The same by all sampled rows, which rare values need, and halfway between whole files and their row groups. In a
@@ -169,7 +169,7 @@ impl KeySearch<'_> {
             let Some(spec) = spec else { return Ok(group.files.iter().map(|sketch| sketch.file.clone()).collect()) };
             let wanted_rows = ROWS_PER_FILE * group.expected_files() * self.samples.len();
             let trial_rows = wanted_rows.clamp(*TRIAL_ROWS.start(), *TRIAL_ROWS.end());
-            let sketches = Simulation::of(group).roughly(trial_rows / self.samples.len()).files(spec)?;
+            let sketches = Simulation::roughly(group, trial_rows / self.samples.len()).files(spec)?;
             Ok(sketches.into_iter().map(|sketch| sketch.file).collect())
         })
     }
@@ -181,7 +181,7 @@ impl KeySearch<'_> {
             self.resources.stop.check()?;
             let files = files_of(group)?;
             let scale = group.weight * group.bytes as f64 / (total * bytes_of(&files).max(1) as f64);
-            for (share, bytes) in shares_by_query.iter_mut().zip(self.replay.bytes(files.iter())) {
+            for (share, bytes) in shares_by_query.iter_mut().zip(self.replay.bytes(&files)) {
                 *share += bytes * scale;
             }
         }

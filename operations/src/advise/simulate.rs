@@ -27,8 +27,16 @@ pub(super) struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     /// All of a group, with rows of the size that they have.
     pub(super) fn of(group: &'a GroupSample) -> Self {
+        Self::roughly(group, group.len)
+    }
+
+    /// The same, going by at most this many sampled rows.
+    pub(super) fn roughly(group: &'a GroupSample, count: usize) -> Self {
+        Self::of_rows(group, thinned(0..group.len as u32, count))
+    }
+
+    fn of_rows(group: &'a GroupSample, sampled_rows: Vec<u32>) -> Self {
         let row_bytes = group.bytes as f64 / group.rows as f64;
-        let sampled_rows = group.all_rows().collect();
         Self { group, sampled_rows, rows: group.rows as f64, row_bytes, file_rows: group.file_rows }
     }
 
@@ -36,13 +44,8 @@ impl<'a> Simulation<'a> {
     pub(super) fn of_files(group: &'a GroupSample, files: &[&Sketch]) -> Self {
         let sampled_rows: Vec<u32> = files.iter().flat_map(|file| &file.sampled_rows).copied().collect();
         let bytes: u64 = files.iter().map(|own| own.file.bytes).sum();
-        let whole = Self::of(group);
-        Self { sampled_rows, rows: (bytes as f64 / whole.row_bytes).max(1.0), ..whole }
-    }
-
-    /// The same, going by at most this many sampled rows.
-    pub(super) fn roughly(self, count: usize) -> Self {
-        Self { sampled_rows: thinned(&self.sampled_rows, count), ..self }
+        let as_whole_group = Self::of_rows(group, sampled_rows);
+        Self { rows: (bytes as f64 / as_whole_group.row_bytes).max(1.0), ..as_whole_group }
     }
 
     /// The same, where a clustered row takes `row_bytes`.
@@ -54,7 +57,7 @@ impl<'a> Simulation<'a> {
         if self.sampled_rows.is_empty() {
             return Ok(Vec::new());
         }
-        let tree_rows = thinned(&self.sampled_rows, MAX_TREE_ROWS);
+        let tree_rows = thinned(self.sampled_rows.iter().copied(), MAX_TREE_ROWS);
         let sampled = |rows: u64| (rows as f64 * tree_rows.len() as f64 / self.rows).round() as u64;
         let file_rows = sampled(self.file_rows).max(MIN_FILE_ROWS);
         // A cell stands for a row group.
@@ -98,6 +101,7 @@ impl<'a> Simulation<'a> {
 }
 
 /// Every so many of the rows, from the first on. They are a random choice already, so no pattern in the data meets that.
-fn thinned(rows: &[u32], most: usize) -> Vec<u32> {
-    rows.iter().copied().step_by(rows.len().div_ceil(most.max(1)).max(1)).collect()
+fn thinned(rows: impl ExactSizeIterator<Item = u32>, most: usize) -> Vec<u32> {
+    let step = rows.len().div_ceil(most.max(1)).max(1);
+    rows.step_by(step).collect()
 }

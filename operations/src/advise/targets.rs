@@ -87,8 +87,7 @@ impl Targets<'_> {
         group: &'g GroupSample,
         due: &HashSet<&String>,
     ) -> Result<Vec<&'g String>> {
-        let (due, others): (Vec<&Sketch>, Vec<&Sketch>) =
-            group.files.iter().partition(|own| due.contains(&own.file.key));
+        let (due, others) = due_and_others(group, due);
         let is_clustered = self.is_clustered(spec);
         let cube_of = |own: &Sketch| Cube::of_file(&own.file.location).filter(|_| is_clustered(&&own.file));
         let mut bytes_by_cube = BTreeMap::<Cube, u64>::new();
@@ -124,8 +123,7 @@ impl Targets<'_> {
         group: &'g GroupSample,
         due: &HashSet<&String>,
     ) -> Result<Vec<&'g String>> {
-        let (due, others): (Vec<&Sketch>, Vec<&Sketch>) =
-            group.files.iter().partition(|own| due.contains(&own.file.key));
+        let (due, others) = due_and_others(group, due);
         let allowance = STALE_FOR_EACH_DUE * due.iter().map(|own| own.file.bytes).sum::<u64>() as f64;
         if others.iter().all(|own| own.file.bytes as f64 > allowance) {
             return Ok(Vec::new());
@@ -219,6 +217,10 @@ impl Targets<'_> {
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         ranked.into_iter().map(|(file, _)| file).collect()
     }
+}
+
+fn due_and_others<'g>(group: &'g GroupSample, due: &HashSet<&String>) -> (Vec<&'g Sketch>, Vec<&'g Sketch>) {
+    group.files.iter().partition(|own| due.contains(&own.file.key))
 }
 
 /// The share of a group's cost that it must save to lay out so many of its clustered bytes again.

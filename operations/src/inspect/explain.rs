@@ -252,7 +252,7 @@ fn survivors(
 ) -> Survivors {
     let table = layout.table;
     let columns: Vec<ColumnId> = columns.iter().copied().collect();
-    let names = columns.iter().map(|&id| table.schema[id].to_string()).collect::<Vec<_>>().join(", ");
+    let names = layout.names(&columns);
     let analyze = format!("ANALYZE TABLE {} COMPUTE DELTA STATISTICS", table.sql_name);
     let (reason, fix) = match cause {
         Cause::CannotPrune => {

@@ -47,7 +47,7 @@ impl Layout<'_> {
         (reason, fix)
     }
 
-    fn names(&self, columns: &[ColumnId]) -> String {
+    pub(super) fn names(&self, columns: &[ColumnId]) -> String {
         columns.iter().map(|&id| self.table.schema[id].to_string()).collect::<Vec<_>>().join(", ")
     }
 

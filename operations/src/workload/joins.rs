@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use arrow::compute::filter;
 use futures::future::BoxFuture;
-use skipping_core::backend::{DataFile, FileFacts, FileRequest, TableInfo};
+use skipping_core::backend::{DataFile, FileRequest, TableInfo};
 use skipping_core::error::{ErrorKind, Result};
-use skipping_core::predicate::{self, Facts, Filter, Span, ValueRange, Verdict};
+use skipping_core::predicate::{self, Filter, Span, ValueRange, Verdict};
 use skipping_core::schema::{ColumnId, Schema, Type};
 use skipping_core::value::{Value, values_of};
 use table_io::read::{FilePart, ReadRequest, Reader};
@@ -20,7 +20,7 @@ use super::binder::Binder;
 use super::condition::Condition;
 use super::pushdown::Read;
 use super::spelling::Test;
-use crate::listing::{each_file, judge, total_rows};
+use crate::listing::{each_file, judge, range_in, total_rows};
 
 /// Engines push so many keys down as a list, and more as their least and greatest.
 const MAX_LISTED_KEYS: usize = 32;
@@ -125,11 +125,7 @@ impl KeySearch {
             listed.insert(key.clone());
         }
         self.listed.take_if(|listed| listed.len() > MAX_LISTED_KEYS);
-        self.widen(ValueRange::exactly(Some(key)));
-    }
-
-    fn widen(&mut self, range: ValueRange) {
-        self.range = std::mem::replace(&mut self.range, ValueRange::NOTHING).widened(range);
+        self.range = std::mem::replace(&mut self.range, ValueRange::NOTHING).widened(ValueRange::exactly(Some(key)));
     }
 
     fn spans(&self) -> Option<Vec<Span>> {
@@ -187,11 +183,8 @@ fn run_searches(other: &DynBackend, resources: &Resources, searches: &mut [KeySe
         for search in searches {
             resources.stop.check()?;
             search.listed = None;
-            for file in &files {
-                if judge(info, Some(&search.filter), file) != Verdict::None {
-                    search.widen(FileFacts::of_file(info, file).range(search.key));
-                }
-            }
+            let kept = files.iter().filter(|file| judge(info, Some(&search.filter), file) != Verdict::None);
+            search.range = range_in(info, kept, search.key);
         }
         return Ok(());
     }

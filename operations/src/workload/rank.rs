@@ -3,9 +3,7 @@
 //! A *rank* is one of 42 stretches between the column's least and greatest value: each a 32nd of the way, but halving
 //! toward both ends down to a 1,024th, where "recent" and "largest" are told apart. It does not depend on the layout.
 
-use skipping_core::backend::{DataFile, FileFacts, TableInfo};
-use skipping_core::predicate::{Facts, ValueRange};
-use skipping_core::schema::ColumnId;
+use skipping_core::predicate::ValueRange;
 use skipping_core::value::Value;
 
 const EVEN_RANKS: u8 = 32;
@@ -34,11 +32,7 @@ impl Axis {
         (axis.length() > 0.0 && axis.length().is_finite()).then_some(axis)
     }
 
-    /// `None` unless every file has bounds.
-    pub(crate) fn of_files(table: &TableInfo, files: &[DataFile], column: ColumnId) -> Option<Self> {
-        Self::over(files.iter().map(|file| FileFacts::of_file(table, file).range(column)).reduce(ValueRange::widened)?)
-    }
-
+    /// `None` unless the range has both bounds.
     pub(crate) fn over(range: ValueRange) -> Option<Self> {
         Self::between(range.low?, range.high?)
     }

@@ -104,10 +104,7 @@ impl Ladder {
         };
         let mut stretches = Vec::new();
         self.collect(&judge, [0, last], &mut stretches);
-        let is_beyond = |rung: usize, low, high| {
-            judge(Some(rung), Some(rung)) == Verdict::None && judge(low, high) != Verdict::None
-        };
-        if stretches.is_empty() && is_beyond(last, Some(last), None) {
+        if stretches.is_empty() && judge(Some(last), None) != Verdict::None {
             stretches.push([self.top(); 2]);
         }
         // A range ends somewhere in the gap beyond its last rung, and a cut must leave that gap with it.

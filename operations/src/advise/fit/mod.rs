@@ -69,6 +69,9 @@ impl<'a> Fitter<'a> {
         files: &[DataFile],
         candidates: &[ColumnId],
     ) -> Result<Option<Self>> {
+        if candidates.is_empty() {
+            return Ok(None);
+        }
         let KeySearch { resources, replay, samples } = search;
         let table = replay.table;
         let partition_columns: Vec<_> =
@@ -91,7 +94,7 @@ impl<'a> Fitter<'a> {
             tests.sort_by_key(|(column, _)| columns.iter().position(|own| own == column));
         }
         let newest_if_growing = |&column: &ColumnId| {
-            let newest = newest(table, files, samples, column).filter(|_| ladders[&column].grows);
+            let newest = if ladders[&column].grows { newest(table, files, samples, column) } else { None };
             newest?.as_int().map(|ticks| ticks as f64)
         };
         let newest = columns.iter().map(newest_if_growing).collect();

@@ -10,6 +10,7 @@ use zorder::{Demand, KeyTest, KeyValue, Spans, Zone};
 
 use crate::advise::query_mix::REPLAYED;
 use crate::advise::sample::GroupSample;
+use crate::listing::range_in;
 use crate::rewrite::Fitted;
 
 const MAX_DRAWN_SPANS: u32 = 64;
@@ -38,14 +39,7 @@ impl<'a> Outlook<'a> {
         &self,
         files: impl Iterator<Item = &'f DataFile> + Clone,
     ) -> Vec<Option<Value>> {
-        let greatest = |&column: &ColumnId| {
-            files
-                .clone()
-                .map(|file| FileFacts::of_file(self.table, file).range(column))
-                .reduce(ValueRange::widened)?
-                .high
-        };
-        self.columns.iter().map(greatest).collect()
+        self.columns.iter().map(|&column| range_in(self.table, files.clone(), column).high).collect()
     }
 
     /// Whether a file carries on where one of the [`Self::greatest_values`] left off.
